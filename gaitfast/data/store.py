@@ -1,0 +1,145 @@
+"""The prepared store: aligned frames and gait energy images (GEIs) in one folder, read through memory maps.
+
+docs/data.md specifies the format. Every later release must open the stores that this one writes.
+"""
+
+import json
+import math
+import os
+import zlib
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gaitfast.errors import GaitfastError
+
+FORMAT = "gaitfast-store"
+VERSION = 1
+INDEX_FILE = "store.json"
+FRAMES_FILE = "frames.bin"
+MASKS_FILE = "masks.bin"
+GEIS_FILE = "geis.bin"
+SKIPPED_FILE = "skipped.txt"
+GEI_DTYPE = "<f4"
+
+
+@dataclass(frozen=True)
+class Walk:
+    """One sequence of one subject from one view. `length` counts its frames."""
+
+    subject: str
+    condition: str
+    view: str
+    length: int
+
+
+def contents_checksum(contents: dict[str, Any]) -> int:
+    """The CRC-32 of an index's contents, which doesn't depend on how the JSON file is laid out."""
+    return zlib.crc32(json.dumps(contents, sort_keys=True, separators=(",", ":")).encode())
+
+
+class Store:
+    """A prepared store, opened for reading.
+
+    Arrays are read-only maps: copy what goes to torch, as stacking a batch does.
+    Each is checked against its checksum when first read.
+
+    Attributes:
+        path: the store's folder.
+        walks: every walk, sorted by subject, condition and view.
+        channels: 1 for silhouettes and grey frames, 3 for RGB.
+        size: height and width of frames and GEIs.
+        preprocessing: the settings that made the frames, as JSON values. They travel with a model.
+    """
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path)
+        contents = self._read_index()
+        self.channels: int = contents["channels"]
+        self.size: tuple[int, ...] = tuple(contents["size"])
+        self.preprocessing: dict[str, Any] = contents["preprocessing"]
+        records = contents["walks"]
+        self.walks = [Walk(r["subject"], r["condition"], r["view"], r["length"]) for r in records]
+        self._starts = list(accumulate((walk.length for walk in self.walks), initial=0))
+        self._checksums = {FRAMES_FILE: [record["frames_crc32"] for record in records]}
+        self._geis_checksum = contents["geis_crc32"]
+        self._verified: set[tuple[str, int]] = set()
+
+        self._geis = self._map(GEIS_FILE, GEI_DTYPE, len(self.walks))
+        self._arrays = {FRAMES_FILE: self._map(FRAMES_FILE, "u1", self._starts[-1], self.channels)}
+        if contents["masks"]:
+            self._checksums[MASKS_FILE] = [record["masks_crc32"] for record in records]
+            self._arrays[MASKS_FILE] = self._map(MASKS_FILE, "u1", self._starts[-1], 1)
+
+    def frames(self, index: int) -> np.ndarray:
+        """The aligned frames of `walks[index]`, times their masks: uint8 `[T, channels, 64, 64]`."""
+        return self._walk_rows(FRAMES_FILE, index)
+
+    def masks(self, index: int) -> np.ndarray:
+        """The aligned masks of `walks[index]`: uint8 `[T, 64, 64]`. Silhouettes are their own masks."""
+        return self._walk_rows(MASKS_FILE if MASKS_FILE in self._arrays else FRAMES_FILE, index)[:, 0]
+
+    @cached_property
+    def geis(self) -> np.ndarray:
+        """Each walk's mean mask: float32 `[len(walks), 64, 64]` in [0, 1]."""
+        if zlib.crc32(self._geis.data) != self._geis_checksum:
+            raise self._damaged(f"{GEIS_FILE} doesn't match its checksum")
+        return self._geis
+
+    def __reduce__(self) -> tuple[type["Store"], tuple[Path]]:
+        # A loader's worker process maps the files again, instead of receiving a copy of every frame.
+        return Store, (self.path.absolute(),)
+
+    def _read_index(self) -> dict[str, Any]:
+        if not (self.path / INDEX_FILE).is_file():
+            cause = f"it has no {INDEX_FILE}" if self.path.exists() else "it doesn't exist"
+            raise GaitfastError(
+                f"{self.path} is not a prepared store: {cause}. `gaitfast prepare` makes one."
+            )
+        try:
+            index = json.loads((self.path / INDEX_FILE).read_bytes())
+            if index["format"] != FORMAT:
+                raise GaitfastError(
+                    f"{self.path} is not a prepared store: another tool wrote its {INDEX_FILE}."
+                )
+            if index["version"] > VERSION:
+                raise GaitfastError(
+                    f"{self.path} is a store of version {index['version']}, newer than the version "
+                    f"{VERSION} that this gaitfast reads. Upgrade gaitfast."
+                )
+            if contents_checksum(index["contents"]) != index["contents_crc32"]:
+                raise self._damaged(f"{INDEX_FILE} doesn't match its checksum")
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise self._damaged(f"{INDEX_FILE} can't be read ({error})") from error
+        return index["contents"]
+
+    def _map(self, name: str, dtype: str, *leading: int) -> np.ndarray:
+        shape = (*leading, *self.size)
+        expected = math.prod(shape) * np.dtype(dtype).itemsize
+        try:
+            found = (self.path / name).stat().st_size
+            if found != expected:
+                raise self._damaged(f"{name} has {found:,} bytes where {expected:,} are expected")
+            if expected == 0:  # walks may be GEIs alone, and an empty file can't be mapped
+                return np.empty(shape, dtype)
+            return np.asarray(np.memmap(self.path / name, dtype, "r", shape=shape))
+        except OSError as error:
+            raise self._damaged(f"{name} can't be read ({error.strerror})") from error
+
+    def _walk_rows(self, name: str, index: int) -> np.ndarray:
+        index = range(len(self.walks))[index]
+        rows = self._arrays[name][self._starts[index] : self._starts[index + 1]]
+        if (name, index) not in self._verified:
+            if zlib.crc32(rows.data) != self._checksums[name][index]:
+                walk = self.walks[index]
+                where = f"{walk.subject}/{walk.condition}/{walk.view}"
+                raise self._damaged(f"{name} doesn't match its checksum at walk {where}")
+            self._verified.add((name, index))
+        return rows
+
+    def _damaged(self, cause: str) -> GaitfastError:
+        return GaitfastError(f"The store {self.path} is damaged: {cause}. Copy or prepare it again.")
