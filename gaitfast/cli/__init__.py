@@ -1,0 +1,30 @@
+"""The `gaitfast` command: arguments and printing only.
+
+Commands import torch and the rest of the package inside their bodies, so that `--help` answers at once.
+"""
+
+import logging
+import sys
+
+import typer
+
+from gaitfast.cli.console import NoteHandler
+from gaitfast.errors import GaitfastError
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+
+
+@app.callback()
+def _describe() -> None:
+    """Fast gait recognition with MvGSR and GaitNet."""
+
+
+def main() -> None:
+    logger = logging.getLogger("gaitfast")
+    logger.setLevel(logging.INFO)
+    logger.handlers = [NoteHandler()]
+    try:
+        app(prog_name="gaitfast")
+    except (GaitfastError, OSError) as error:
+        typer.echo(f"Error: {error}", err=True)
+        sys.exit(1)
