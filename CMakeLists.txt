@@ -1,0 +1,53 @@
+cmake_minimum_required(VERSION 3.24)
+project(gaitfast LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+
+find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(pybind11 CONFIG REQUIRED)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+include_directories(csrc)
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-psabi>")
+
+# Files in a cpu/ folder are compiled once for each instruction set, the others once.
+file(GLOB common_sources CONFIGURE_DEPENDS csrc/*.cpp csrc/*/*.cpp)
+file(GLOB kernel_sources CONFIGURE_DEPENDS csrc/*/cpu/*.cpp)
+file(GLOB cuda_sources CONFIGURE_DEPENDS csrc/*/cuda/*.cu)
+
+pybind11_add_module(_native NO_EXTRAS ${common_sources})
+target_link_libraries(_native PRIVATE OpenMP::OpenMP_CXX)
+
+function(add_instruction_set name)
+  add_library(${name} OBJECT ${kernel_sources})
+  target_compile_definitions(${name} PRIVATE GAITFAST_ISA=${name})
+  target_compile_options(${name} PRIVATE -ffp-contract=fast -fno-math-errno ${ARGN})
+  target_link_libraries(${name} PRIVATE OpenMP::OpenMP_CXX)
+  target_link_libraries(_native PRIVATE ${name})
+endfunction()
+
+# Oldest first: of an inline function that several objects hold, the linker keeps the first copy.
+add_instruction_set(portable)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(avx2_flags -mavx2 -mfma)
+  set(avx512_flags ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+  add_instruction_set(avx2 ${avx2_flags})
+  add_instruction_set(avx512 ${avx512_flags})
+  add_instruction_set(avx512bf16 ${avx512_flags} -mavx512bf16)
+endif()
+
+include(CheckLanguage)
+check_language(CUDA)
+if(CMAKE_CUDA_COMPILER AND cuda_sources)
+  # Ampere and Hopper as machine code; newer chips compile the PTX when they load it.
+  set(CMAKE_CUDA_ARCHITECTURES 80-real 90)
+  set(CMAKE_CUDA_STANDARD 17)
+  enable_language(CUDA)
+  target_sources(_native PRIVATE ${cuda_sources})
+  target_compile_definitions(_native PRIVATE GAITFAST_CUDA)
+endif()

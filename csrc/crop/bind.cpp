@@ -1,0 +1,3 @@
+#include "binding.h"
+
+void gaitfast::bind_crop(py::module_&) {}

@@ -1,0 +1,2 @@
+#include "simd/gemm.h"
+#include "simd/math.h"

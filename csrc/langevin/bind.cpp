@@ -1,0 +1,3 @@
+#include "binding.h"
+
+void gaitfast::bind_langevin(py::module_&) {}

@@ -1,0 +1,22 @@
+#include "binding.h"
+
+using namespace gaitfast;
+
+PYBIND11_MODULE(_native, module) {
+  py::enum_<Isa>(module, "Isa")
+      .value("portable", Isa::portable)
+      .value("avx2", Isa::avx2)
+      .value("avx512", Isa::avx512)
+      .value("avx512bf16", Isa::avx512bf16);
+  py::class_<Runtime>(module, "Runtime").def(py::init<Isa, int>());
+  module.def("is_supported", is_supported);
+#ifdef GAITFAST_CUDA
+  module.attr("has_cuda") = true;
+#else
+  module.attr("has_cuda") = false;
+#endif
+  bind_conv(module);
+  bind_crop(module);
+  bind_langevin(module);
+  bind_lstm(module);
+}

@@ -1,0 +1,15 @@
+"""Fused ops that take stock torch.nn modules. Needs only torch and numpy."""
+
+from gaitfast.ops.backend import use_backend
+from gaitfast.ops.crop import soft_mask_crop
+from gaitfast.ops.langevin import langevin
+from gaitfast.ops.lstm import LstmIdentityLoss, lstm_gait_feature, lstm_identity_loss
+
+__all__ = [
+    "LstmIdentityLoss",
+    "langevin",
+    "lstm_gait_feature",
+    "lstm_identity_loss",
+    "soft_mask_crop",
+    "use_backend",
+]

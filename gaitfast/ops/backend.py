@@ -1,0 +1,87 @@
+"""Which implementation an op runs on, at which precision and on how many threads."""
+
+import contextlib
+import importlib
+import importlib.util
+import os
+from collections.abc import Iterator
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from gaitfast.ops.native import native
+
+INSTRUCTION_SETS = tuple(name for name, isa in native.Isa.__members__.items() if native.is_supported(isa))
+BACKENDS = (*INSTRUCTION_SETS, "triton", "reference")
+_HAS_TRITON = importlib.util.find_spec("triton") is not None and torch.version.hip is None
+
+_forced: str | None = None
+_forked = False
+
+
+def _force(name: str | None) -> None:
+    global _forced
+    if name is not None and name not in BACKENDS:
+        raise ValueError(f"the back end must be one of {', '.join(BACKENDS)} on this machine, not {name!r}")
+    _forced = name
+
+
+def _note_fork() -> None:
+    global _forked
+    _forked = True
+
+
+_force(os.environ.get("GAITFAST_BACKEND") or None)
+os.register_at_fork(after_in_child=_note_fork)
+
+
+@contextlib.contextmanager
+def use_backend(name: str) -> Iterator[None]:
+    """Run the ops of the whole process on one back end, for tests and comparisons.
+
+    `name` is an instruction set of this machine ("portable", "avx2", "avx512", "avx512bf16"), which binds
+    CPU tensors; "triton", which takes CPU tensors too, for Triton's interpreter; or "reference", plain PyTorch.
+    """
+    previous = _forced
+    _force(name)
+    try:
+        yield
+    finally:
+        _force(previous)
+
+
+@torch.compiler.assume_constant_result
+def _runs_triton(device: torch.device) -> bool:
+    return _HAS_TRITON and torch.cuda.get_device_capability(device) >= (8, 0)
+
+
+def select(device: torch.device) -> str:
+    """The name of the back end for tensors on `device`."""
+    if _forced == "reference":
+        return _forced
+    if device.type == "cpu":
+        return _forced or INSTRUCTION_SETS[-1]
+    return "triton" if device.type == "cuda" and _runs_triton(device) else "reference"
+
+
+def launcher(op: str, device: torch.device) -> ModuleType:
+    """The module that launches `op`'s kernels on `device`. Triton is imported on first use."""
+    package = "gaitfast.kernels" if select(device) == "triton" else "gaitfast.ops.cpu"
+    return importlib.import_module(f"{package}.{op}")
+
+
+def operand_dtype(device: torch.device) -> torch.dtype:
+    """The type of the matrix products' operands: autocast's where that is faster, else float32."""
+    if not torch.is_autocast_enabled(device.type):
+        return torch.float32
+    dtype, backend = torch.get_autocast_dtype(device.type), select(device)
+    is_faster = backend == "triton" or (backend == "avx512bf16" and dtype == torch.bfloat16)
+    return dtype if is_faster else torch.float32
+
+
+def cpu_runtime() -> Any:
+    """The first argument of every CPU kernel."""
+    isa = _forced if _forced in INSTRUCTION_SETS else INSTRUCTION_SETS[-1]
+    # OpenMP's threads don't survive a fork, and a parallel region would wait for them forever.
+    return native.Runtime(getattr(native.Isa, str(isa)), 1 if _forked else torch.get_num_threads())

@@ -1,0 +1,61 @@
+"""Argument checks that the ops share. Every message starts with the argument's name."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+INTEGERS = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
+FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
+
+
+def check_tensor(
+    name: str,
+    tensor: object,
+    shape: Sequence[int | str] | None,
+    dtypes: Sequence[torch.dtype],
+    device: torch.device | None = None,
+) -> None:
+    """In `shape`, a string names an axis of any size."""
+    if not isinstance(tensor, Tensor) or tensor.layout != torch.strided:
+        raise TypeError(f"{name} must be a dense tensor, not {type(tensor).__name__}")
+    if tensor.dtype not in dtypes:
+        raise TypeError(f"{name} must be {' or '.join(str(dtype) for dtype in dtypes)}, not {tensor.dtype}")
+    if shape is not None and (
+        tensor.dim() != len(shape)
+        or any(
+            not isinstance(want, str) and want != got for want, got in zip(shape, tensor.shape, strict=True)
+        )
+    ):
+        raise ValueError(f"{name} must have shape [{', '.join(map(str, shape))}], not {list(tensor.shape)}")
+    if device is not None and tensor.device != device:
+        raise ValueError(f"{name} must be on {device}, not {tensor.device}")
+
+
+def activation_dtypes(tensor: object) -> tuple[torch.dtype, ...]:
+    """The types that an op accepts from earlier layers: float32, and half precision under autocast."""
+    if isinstance(tensor, Tensor) and torch.is_autocast_enabled(tensor.device.type):
+        return (torch.float32, torch.float16, torch.bfloat16)
+    return (torch.float32,)
+
+
+def check_range(name: str, values: Tensor | None, low: int, high: int) -> None:
+    """Reads the values, so it is skipped during CUDA graph capture."""
+    if values is None or (values.is_cuda and torch.cuda.is_current_stream_capturing()):
+        return
+    listed = values.tolist()
+    if listed and (min(listed) < low or max(listed) > high):
+        raise ValueError(
+            f"{name} must lie between {low} and {high}, but run from {min(listed)} to {max(listed)}"
+        )
+
+
+def is_plain(module: nn.Module, *types: type) -> bool:
+    """Whether the module is exactly one of `types`, with nothing attached that changes what it computes."""
+    return type(module) in types and not (
+        module._forward_hooks
+        or module._forward_pre_hooks
+        or module._backward_hooks
+        or module._backward_pre_hooks
+        or "forward" in module.__dict__
+    )

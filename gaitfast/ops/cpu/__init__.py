@@ -1,0 +1,1 @@
+"""Launch code of the C++ kernels: Python allocates, the kernel fills."""

@@ -1,0 +1,13 @@
+"""Loads the compiled module."""
+
+import importlib
+from typing import Any
+
+import torch  # noqa: F401  (loaded first, so that both use torch's OpenMP library)
+
+try:
+    native: Any = importlib.import_module("gaitfast._native")
+except ImportError as error:
+    raise ImportError(
+        f"gaitfast's compiled module can't be loaded ({error}). Run `pip install .` in the checkout to build it."
+    ) from error

@@ -1,0 +1,7 @@
+"""Every op in plain PyTorch, in the precision of its arguments: the definition that the kernels are held to."""
+
+from gaitfast.ops.reference.crop import soft_mask_crop
+from gaitfast.ops.reference.langevin import langevin
+from gaitfast.ops.reference.lstm import lstm_gait_feature, lstm_identity_loss
+
+__all__ = ["langevin", "lstm_gait_feature", "lstm_identity_loss", "soft_mask_crop"]

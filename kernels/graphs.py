@@ -1,0 +1,1 @@
+"""CUDA graphs over fixed buffers."""

@@ -1,0 +1,29 @@
+import importlib.util
+
+import pytest
+import torch
+
+from gaitfast import ops
+from gaitfast.ops.backend import INSTRUCTION_SETS
+
+
+@pytest.fixture(params=INSTRUCTION_SETS)
+def isa(request):
+    """Runs the test on each instruction set of this machine."""
+    with ops.use_backend(request.param):
+        yield request.param
+
+
+@pytest.fixture(params=[*INSTRUCTION_SETS, "triton"])
+def device(request):
+    """Runs the test on each back end, and gives the device for its tensors."""
+    if request.param == "triton" and importlib.util.find_spec("triton") is None:
+        pytest.skip("this build of torch has no Triton")
+    with ops.use_backend(request.param):
+        yield torch.device("cuda" if request.param == "triton" and torch.cuda.is_available() else "cpu")
+
+
+@pytest.fixture(autouse=True)
+def full_precision(monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn.conv, "fp32_precision", "ieee")
+    monkeypatch.setattr(torch.backends.cudnn.rnn, "fp32_precision", "ieee")
