@@ -1,0 +1,60 @@
+"""Each method's settings. The defaults train in minutes on two cores, and `paper()` gives the paper's sizes.
+
+A run records every setting. One added later must be filled in for older runs with the value that keeps
+their behaviour, which need not be its default.
+"""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt
+
+Precision = Literal["float32", "bfloat16"]
+
+
+class Settings(BaseModel):
+    """What both methods share."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    steps: PositiveInt
+    learning_rate: PositiveFloat
+    schedule: Literal["constant", "cosine"] = "cosine"
+    precision: Precision = "float32"
+    mirror: bool = True
+
+
+class GaitNetSettings(Settings):
+    steps: PositiveInt = 1000
+    learning_rate: PositiveFloat = 1e-3
+    width: PositiveInt = 16
+    columns: Literal[32, 48, 64] = 32
+    appearance_size: PositiveInt = 288
+    pose_size: PositiveInt = 32
+    lstm_size: PositiveInt = 256
+    lstm_layers: PositiveInt = 3
+    batch_size: Annotated[int, Field(gt=0, multiple_of=2)] = 32
+    clip_frames: PositiveInt = 20
+    decoded_frames: PositiveInt = 2
+    reconstruction_weight: NonNegativeFloat = 0.1
+    similarity_weight: NonNegativeFloat = 0.005
+
+    @classmethod
+    def paper(cls) -> Self:
+        return cls(width=64, decoded_frames=20, learning_rate=1e-4, schedule="constant", mirror=False)
+
+
+class MvgsrSettings(Settings):
+    steps: PositiveInt = 400
+    learning_rate: PositiveFloat = 2e-3
+    width: PositiveInt = 16
+    latent_size: PositiveInt = 100
+    sigma: PositiveFloat = 0.3
+    batch_size: PositiveInt = 32
+    langevin_steps: PositiveInt = 20
+    step_size: PositiveFloat = 0.1
+    inference_steps: PositiveInt = 40
+
+    @classmethod
+    def paper(cls) -> Self:
+        return cls(width=64, learning_rate=2e-4, schedule="constant", mirror=False)

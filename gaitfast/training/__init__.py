@@ -1,0 +1,1 @@
+"""Training: one loop that both methods share."""

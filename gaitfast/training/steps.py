@@ -1,0 +1,70 @@
+"""One training step of each method. Neither waits for the device: losses come back as tensors."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from gaitfast import ops
+from gaitfast.devices import autocast
+from gaitfast.models.gaitnet import GaitNet
+from gaitfast.models.mvgsr import Mvgsr
+
+
+class Clips(NamedTuple):
+    """A GaitNet batch, as `GaitNet.forward` describes it."""
+
+    frames: Tensor  # uint8 [B, T, C, 64, columns]
+    labels: Tensor  # int64 [B]
+    t1: Tensor  # int64 [K]
+    t2: Tensor  # int64 [K]
+
+
+class Examples(NamedTuple):
+    """An MvGSR batch."""
+
+    ids: Tensor  # int64 [B], all different: rows of the persistent chains
+    geis: Tensor  # float32 [V, B, 1, 64, 64]
+    present: Tensor  # float32 [V, B], 0 for a missing view
+
+
+def make_optimizer(model: GaitNet | Mvgsr) -> torch.optim.Adam:
+    return torch.optim.Adam(model.parameters(), model.settings.learning_rate, fused=True)
+
+
+def gaitnet_step(model: GaitNet, optimizer: torch.optim.Optimizer, batch: Clips) -> dict[str, Tensor]:
+    """Trains the encoder, the decoder and the LSTM jointly on eq. 10."""
+    with autocast(batch.frames.device, model.settings.precision):
+        losses = model(batch.frames.float().div_(255), batch.labels, batch.t1, batch.t2)
+    _descend(optimizer, torch.stack(list(losses.values())).sum())
+    return {name: loss.detach() for name, loss in losses.items()}
+
+
+def mvgsr_step(
+    model: Mvgsr, optimizer: torch.optim.Optimizer, batch: Examples, chains: Tensor, step: int
+) -> dict[str, Tensor]:
+    """One iteration of alternating back-propagation. `chains` is [examples, d] and is advanced in place."""
+    settings = model.settings
+    with autocast(chains.device, settings.precision):
+        z = ops.langevin(  # the inferential step, eq. 5
+            chains[batch.ids],
+            model.generators,
+            batch.geis,
+            steps=settings.langevin_steps,
+            step_size=settings.step_size,
+            sigma=settings.sigma,
+            mask=batch.present[:, :, None, None, None],
+            seed=settings.seed,
+            chain_ids=batch.ids,
+            first_step=step * settings.langevin_steps,
+        )
+        loss = model(z, batch.geis, batch.present)
+    _descend(optimizer, loss)  # the learning step, eq. 6
+    chains.index_copy_(0, batch.ids, z)
+    return {"reconstruction": loss.detach(), "latent": z.square().mean()}
+
+
+def _descend(optimizer: torch.optim.Optimizer, loss: Tensor) -> None:
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
