@@ -19,4 +19,5 @@ PYBIND11_MODULE(_native, module) {
   bind_crop(module);
   bind_langevin(module);
   bind_lstm(module);
+  bind_silhouette(module);
 }

@@ -19,7 +19,7 @@ class NoteHandler(logging.Handler):
 
 
 @contextmanager
-def progress_bars() -> Iterator[Callable[[str, int, int], None]]:
+def progress_bars() -> Iterator[Callable[[str, int, int | None], None]]:
     """Yields `progress(stage, done, total)`, which draws one bar a stage."""
     from rich import progress as bars
 
@@ -33,9 +33,9 @@ def progress_bars() -> Iterator[Callable[[str, int, int], None]]:
     )
     tasks: dict[str, bars.TaskID] = {}
 
-    def progress(stage: str, done: int, total: int) -> None:
+    def progress(stage: str, done: int, total: int | None) -> None:
         if stage not in tasks:
-            tasks[stage] = display.add_task(stage, completed=done)
+            tasks[stage] = display.add_task(stage, completed=done, total=total)
         display.update(tasks[stage], completed=done, total=total)
 
     with display:

@@ -3,7 +3,6 @@
 import json
 import os
 import tempfile
-import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
+from zlib_ng import zlib_ng
 
 from gaitfast.data import store
 from gaitfast.data.store import Walk
@@ -29,7 +29,10 @@ class AlignedWalk:
 
 @contextmanager
 def staged(destination: Path) -> Iterator[Path]:
-    """Yields an empty folder that becomes `destination` if the block succeeds, and vanishes if it doesn't."""
+    """Yields an empty folder that becomes `destination` if the block succeeds, and vanishes if it doesn't.
+
+    Files beside that folder are scratch, and vanish either way.
+    """
     target = destination.resolve()
     try:
         if target.exists() and (not target.is_dir() or any(target.iterdir())):
@@ -55,7 +58,7 @@ def write_store(folder: Path, walks: Iterable[AlignedWalk], preprocessing: dict[
                 files[name] = stack.enter_context(_durable(folder / name))
             data = np.ascontiguousarray(array).data
             files[name].write(data)
-            return zlib.crc32(data, checksum)
+            return zlib_ng.crc32(data, checksum)
 
         for aligned in walks:
             record = asdict(aligned.walk) | {"frames_crc32": append(store.FRAMES_FILE, aligned.frames)}

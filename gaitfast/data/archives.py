@@ -1,0 +1,59 @@
+"""Streams the members of zip and tar archives."""
+
+import lzma
+import re
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import IO, Any
+
+SUFFIX = re.compile(r"\.(zip|tar|tgz|tar\.(gz|bz2|xz))$", re.IGNORECASE)
+# zipfile raises RuntimeError for a password or a compression that it lacks, and ValueError for a bad name.
+ERRORS = (
+    tarfile.TarError,
+    zipfile.BadZipFile,
+    zlib.error,
+    lzma.LZMAError,
+    EOFError,
+    RuntimeError,
+    ValueError,
+)
+
+# Name, size, and a function that opens the member until the next is taken; None for a link.
+Member = tuple[str, int, Callable[[], Any] | None]
+
+_MAX_TAR_PADDING = 2**24
+
+
+def is_archive(path: Path) -> bool:
+    return bool(SUFFIX.search(path.name)) or zipfile.is_zipfile(path) or tarfile.is_tarfile(path)
+
+
+def members(file: IO[bytes]) -> Iterator[Member]:
+    """Every member but the folders, in the archive's order."""
+    file.seek(0)
+    is_zip = file.read(4) in (b"PK\3\4", b"PK\5\6")
+    file.seek(0)
+    return _zip_members(file) if is_zip else _tar_members(file)
+
+
+def _zip_members(file: IO[bytes]) -> Iterator[Member]:
+    with zipfile.ZipFile(file) as archive:
+        for info in archive.infolist():
+            if not info.filename.endswith(("/", "\\")):
+                yield info.filename, info.file_size, partial(archive.open, info)
+
+
+def _tar_members(file: IO[bytes]) -> Iterator[Member]:
+    with tarfile.open(fileobj=file) as archive:
+        while (info := archive.next()) is not None:
+            archive.members.clear()  # type: ignore[attr-defined]  # or it remembers every member
+            if not info.isdir():
+                yield info.name, info.size, partial(archive.extractfile, info) if info.isfile() else None
+        # tarfile takes a damaged or missing header for the end, and stops short of gzip's checksum.
+        padding = archive.fileobj.read(_MAX_TAR_PADDING)  # type: ignore[union-attr]
+        if not padding or padding.strip(b"\0"):
+            raise tarfile.ReadError("its members break off before its end mark")

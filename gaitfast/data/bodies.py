@@ -1,0 +1,169 @@
+"""Finds the walker in consecutive masks, among specks and streaks of background.
+
+Masks arrive as labelled runs, and each step works on all frames at once. Lengths are shares of the
+walker's height, so that resolution doesn't matter.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+MIN_HEIGHT_PIXELS = 12
+MIN_PART_AREA = 0.003  # a head is about 0.012, a shoe 0.005
+MIN_PART_THICKNESS = 0.025  # area over longest side: less is a streak
+MAX_PART_GAP = 0.15
+MAX_SCRAP_GAP = 0.08  # a hand is as small as a speck: this near, it stays in view but doesn't move the box
+MIN_ROW_WIDTH = 0.02
+HEIGHT_TOLERANCE = 0.05
+MIN_FILL = 0.4  # of the walk's median
+NEIGHBOURS = 12  # frames on either side that show how tall the walker is
+
+TOO_SMALL = "nothing in it is large enough to be a person"
+CUT = "the walker is cut by the border"
+MOSTLY_MISSING = "most of the walker is missing"
+
+
+@dataclass(frozen=True)
+class Bodies:
+    """One row a frame. Rectangles are x1 y1 x2 y2 in the frame's pixels, with x2 and y2 exclusive."""
+
+    boxes: np.ndarray  # float [T, 4]: head to foot, square, centred on the body
+    extents: np.ndarray  # int [T, 4]: around every piece of the walker
+    faults: list[str]  # why the frame is unusable, or ""
+
+
+def find_bodies(runs: Sequence[np.ndarray], origins: np.ndarray, shapes: np.ndarray) -> Bodies:
+    """Locates one walker in each of T frames.
+
+    Args:
+        runs: each frame's `_native.label_runs`, none of them empty.
+        origins: `[T, 2]`, the x and y in the frame from which its runs count.
+        shapes: `[T, 2]`, each frame's height and width.
+    """
+    count = len(runs)
+    lengths = np.array([len(frame_runs) for frame_runs in runs])
+    frame = np.repeat(np.arange(count), lengths)
+    y, x1, x2, blob = np.concatenate(runs).T.astype(np.int64, order="C")
+    blob_counts = np.maximum.reduceat(blob, np.cumsum(lengths) - lengths) + 1
+    blob += (np.cumsum(blob_counts) - blob_counts)[frame]
+    blobs = _Blobs(np.repeat(np.arange(count), blob_counts), blob, y, x1, x2)
+    parts, height = blobs.body_parts()
+
+    # A run longer than the walker is tall belongs to a streak that crosses the body.
+    widths = (x2 - x1) * (parts[blob] & (x2 - x1 <= height[frame]))
+    rows = y.max() + 1
+    row_widths = np.bincount(frame * rows + y, widths, count * rows).reshape(count, rows)
+    solid = row_widths >= MIN_ROW_WIDTH * height[:, None]
+    top = solid.argmax(1) + origins[:, 1]
+    bottom = rows - solid[:, ::-1].argmax(1) + origins[:, 1]
+    area = row_widths.sum(1)
+    centre = np.bincount(frame, widths * (x1 + x2), count) / (2 * np.maximum(area, 1)) + origins[:, 0]
+
+    faults = np.full(count, "", object)
+    faults[~solid.any(1) | (bottom - top < MIN_HEIGHT_PIXELS)] = TOO_SMALL
+    at_side = (widths > 0) & ((x1 == -origins[frame, 0]) | (x2 == (shapes[:, 1] - origins[:, 0])[frame]))
+    usable = faults == ""
+    if usable.any():
+        at_sides = np.bincount(frame[at_side], minlength=count) > 0
+        faults[usable & _cut(top, bottom, at_sides, shapes, usable)] = CUT
+    usable = faults == ""
+    if usable.any():
+        top[usable], bottom[usable] = _mend_heights(top[usable], bottom[usable])
+        fill = area / (bottom - top) ** 2
+        faults[usable & (fill < MIN_FILL * np.median(fill[usable]))] = MOSTLY_MISSING
+
+    half = (bottom - top) / 2
+    boxes = np.stack([centre - half, top, centre + half, bottom], 1)
+    shift = np.tile(origins, 2)
+    return Bodies(boxes, blobs.extents(parts, boxes - shift) + shift, faults.tolist())
+
+
+class _Blobs:
+    """The connected pieces of foreground in all frames, sorted by frame."""
+
+    def __init__(
+        self, frame: np.ndarray, blob: np.ndarray, y: np.ndarray, x1: np.ndarray, x2: np.ndarray
+    ) -> None:
+        self.frame = frame
+        self.area = np.bincount(blob, x2 - x1)
+        self.rects = _enclose(blob, len(frame), x1, y, x2, y + 1)
+        self.thickness = self.area / (self.rects[:, 2:] - self.rects[:, :2]).max(1)
+
+    def body_parts(self) -> tuple[np.ndarray, np.ndarray]:
+        """Which blobs make up the body, and its rough height in each frame.
+
+        The body starts as the bulkiest blob, and takes in sizeable neighbours until none is left.
+        """
+        order = np.lexsort((self.area * self.thickness, self.frame))
+        parts = np.zeros(len(order), bool)
+        parts[order[np.cumsum(np.bincount(self.frame)) - 1]] = True
+        while True:
+            body = self._around(parts)
+            own_height = body[:, 3] - body[:, 1]
+            height = np.maximum(own_height, _running_median(own_height))
+            scale = height[self.frame]
+            joining = (
+                ~parts
+                & (self.area >= MIN_PART_AREA * scale**2)
+                & (self.thickness >= MIN_PART_THICKNESS * scale)
+                & (self._gaps(body) <= MAX_PART_GAP * scale)
+            )
+            if not joining.any():
+                return parts, height
+            parts |= joining
+
+    def extents(self, parts: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+        """The rectangle around the parts and the scraps beside them, or above and below them in the box."""
+        body = self._around(parts)
+        body[:, 1::2] = boxes[:, 1::2]
+        box = boxes[self.frame]
+        level = (self.rects[:, 3] > box[:, 1]) & (self.rects[:, 1] < box[:, 3])
+        near = self._gaps(body) <= MAX_SCRAP_GAP * (box[:, 3] - box[:, 1])
+        return self._around(parts | (level & near))
+
+    def _around(self, chosen: np.ndarray) -> np.ndarray:
+        return _enclose(self.frame[chosen], self.frame[-1] + 1, *self.rects[chosen].T)
+
+    def _gaps(self, rects: np.ndarray) -> np.ndarray:
+        """How far each blob lies outside its frame's rectangle."""
+        rects = rects[self.frame]
+        return np.maximum(self.rects[:, :2] - rects[:, 2:], rects[:, :2] - self.rects[:, 2:]).max(1)
+
+
+def _enclose(groups: np.ndarray, count: int, *edges: np.ndarray) -> np.ndarray:
+    """The rectangle around each group of rectangles: int `[count, 4]`."""
+    rects = np.zeros((4, count), np.int64)
+    rects[:2] = np.iinfo(np.int64).max
+    for extreme, result, edge in zip((np.minimum,) * 2 + (np.maximum,) * 2, rects, edges, strict=True):
+        extreme.at(result, groups, edge)
+    return rects.T
+
+
+def _cut(
+    top: np.ndarray, bottom: np.ndarray, at_sides: np.ndarray, shapes: np.ndarray, usable: np.ndarray
+) -> np.ndarray:
+    """The frames whose border hides part of the walker."""
+    if np.median(((bottom - top) / shapes.min(1))[usable]) > 0.9:  # cropped already: touching is normal
+        return np.zeros_like(usable)
+    at_ends = (top == 0) | (bottom == shapes[:, 0])
+    # Where most frames touch, the walker is walking along the border and not through it.
+    return at_sides | (at_ends if at_ends[usable].mean() < 0.5 else False)
+
+
+def _mend_heights(top: np.ndarray, bottom: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Where a lost head or an attached shadow changes the height, moves the edge that jumped back."""
+    height = _running_median(bottom - top)
+    error = np.abs(bottom - top - height)
+    wrong = error > np.maximum(HEIGHT_TOLERANCE * height, 4 * np.median(error))
+    top_jumped = np.abs(top - _running_median(top)) > np.abs(bottom - _running_median(bottom))
+    return (
+        np.where(wrong & top_jumped, bottom - height, top),
+        np.where(wrong & ~top_jumped, top + height, bottom),
+    )
+
+
+def _running_median(values: np.ndarray) -> np.ndarray:
+    """Repeats the end values, so that the steady growth of an approaching walker passes unchanged."""
+    window = np.arange(len(values))[:, None] + np.arange(-NEIGHBOURS, NEIGHBOURS + 1)
+    return np.sort(values.take(window, mode="clip"))[:, NEIGHBOURS]

@@ -1,0 +1,9 @@
+"""Bounds on input, set above what data sets really hold, so that a wrong file is refused quickly."""
+
+MAX_IMAGE_PIXELS = 8192 * 8192
+MAX_IMAGE_BYTES = 256 * 2**20
+MAX_WALK_FRAMES = 50_000
+MAX_ARCHIVE_NESTING = 3
+# An archive may unpack to the greater of these. Silhouettes saved as BMP shrink some hundredfold.
+MAX_EXPANSION_RATIO = 2000
+MAX_EXPANSION_BYTES = 2**30
