@@ -1,5 +1,6 @@
 """Builds the native module with CMake and ninja. The rest of the metadata is in pyproject.toml."""
 
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -15,6 +16,7 @@ class CMakeBuild(build_ext):
         configure = [
             *("cmake", "-S", ".", "-B", self.build_temp, "-G", "Ninja"),
             f"-DCMAKE_LIBRARY_OUTPUT_DIRECTORY={module.parent}",
+            f"-DCMAKE_MAKE_PROGRAM={shutil.which('ninja')}",  # the cached one went with the last build's venv
             f"-DPython_EXECUTABLE={sys.executable}",
             f"-Dpybind11_DIR={pybind11.get_cmake_dir()}",
         ]
