@@ -1,1 +1,121 @@
-"""CUDA graphs over fixed buffers."""
+"""CUDA graphs over buffers that are kept between calls.
+
+A graph holds addresses, so it never sees a caller's tensor: each call copies its inputs and weights into a
+workspace, replays, and copies the result out.
+"""
+
+import contextlib
+import threading
+from collections import OrderedDict
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from .launch import Step, compile_together
+
+_MAX_WORKSPACES = 64
+_MAX_SHARE_OF_MEMORY = 1 / 8
+
+
+class Replay:
+    """Runs its steps one by one the first time, and as a graph from then on. They must not allocate."""
+
+    def __init__(self, steps: Sequence[Step]) -> None:
+        self.steps = steps
+        self._graph: torch.cuda.CUDAGraph | None = None
+        self._has_run = False
+
+    def __call__(self, may_capture: bool) -> None:
+        if may_capture and self._has_run:
+            self._graph = self._graph or self._capture()
+            self._graph.replay()
+        else:
+            self._run()
+
+    def _run(self) -> None:
+        for step in self.steps:
+            step()
+        self._has_run = True
+
+    def _capture(self) -> torch.cuda.CUDAGraph:
+        # Not torch.cuda.graph, which synchronises the device and empties the allocator's cache.
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.stream(torch.cuda.Stream()), torch.inference_mode(False):
+            graph.capture_begin(capture_error_mode="thread_local")
+            try:
+                self._run()
+            finally:
+                graph.capture_end()
+        return graph
+
+
+class Workspace:
+    """The buffers and launches of one op at one size."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+        self.size = 0  # bytes
+        self.may_capture = False
+
+    def empty(self, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
+        buffer = torch.empty(shape, dtype=dtype, device=self.device)
+        self.size += buffer.nbytes
+        return buffer
+
+    def launches_of_any_size(self) -> list[Step]:
+        """Every kernel that this model may need, so that a new batch size or clip length compiles nothing."""
+        raise NotImplementedError
+
+
+_Workspace = TypeVar("_Workspace", bound=Workspace)
+_lock = threading.RLock()
+_kept: OrderedDict[Hashable, Any] = OrderedDict()
+_compiled: set[Hashable] = set()
+
+
+def _build(
+    kind: type[_Workspace], device: torch.device, model: Hashable, sizes: tuple[int, ...]
+) -> _Workspace:
+    # Buffers made in inference mode couldn't be written outside it.
+    with torch.inference_mode(False):
+        built = kind(device, model, *sizes)  # type: ignore[call-arg]
+    if device.type == "cuda" and (kind, device, model) not in _compiled:
+        compile_together(built.launches_of_any_size())
+        _compiled.add((kind, device, model))
+    return built
+
+
+def _evict(device: torch.device) -> None:
+    limit = _MAX_SHARE_OF_MEMORY * torch.cuda.get_device_properties(device).total_memory
+    keys = [key for key, kept in _kept.items() if kept.device == device]
+    while len(keys) > _MAX_WORKSPACES or (len(keys) > 1 and sum(_kept[key].size for key in keys) > limit):
+        del _kept[keys.pop(0)]
+
+
+@contextlib.contextmanager
+def workspace(
+    kind: type[_Workspace], device: torch.device, model: Hashable, *sizes: int
+) -> Iterator[_Workspace]:
+    """Lend out `kind(device, model, *sizes)`.
+
+    Each stream has its own, and the lock keeps two threads' calls from interleaving on one stream.
+    """
+    with _lock, torch.cuda.device(device.index if device.type == "cuda" else -1):
+        if device.type != "cuda" or torch.cuda.is_current_stream_capturing():
+            # A caller's graph must own its buffers: ours may be evicted while it lives.
+            yield _build(kind, device, model, sizes)
+            return
+        key = (kind, device, torch.cuda.current_stream().cuda_stream, model, sizes)
+        if key not in _kept:
+            _kept[key] = _build(kind, device, model, sizes)
+            _kept[key].may_capture = True
+            _evict(device)
+        _kept.move_to_end(key)
+        yield _kept[key]
+
+
+def release() -> None:
+    with _lock:
+        _kept.clear()

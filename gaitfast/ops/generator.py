@@ -30,6 +30,10 @@ class Layer(NamedTuple):
     post_scale: Tensor | None = None
     post_shift: Tensor | None = None
 
+    @property
+    def vectors(self) -> tuple[Tensor | None, ...]:
+        return self.scale, self.shift, self.post_scale, self.post_shift
+
 
 class Generator(NamedTuple):
     layers: list[Layer]
@@ -124,11 +128,7 @@ def flatten(generators: list[Generator]) -> tuple[list[Tensor], list[float], lis
     return (
         [layer.weight for layer in layers],
         [layer.slope for layer in layers],
-        [
-            vector
-            for layer in layers
-            for vector in (layer.scale, layer.shift, layer.post_scale, layer.post_shift)
-        ],
+        [vector for layer in layers for vector in layer.vectors],
         [generator.squash.value for generator in generators],
     )
 

@@ -24,6 +24,16 @@ def device(request):
 
 
 @pytest.fixture(autouse=True)
-def full_precision(monkeypatch):
-    monkeypatch.setattr(torch.backends.cudnn.conv, "fp32_precision", "ieee")
-    monkeypatch.setattr(torch.backends.cudnn.rnn, "fp32_precision", "ieee")
+def full_precision():
+    cudnn = torch.backends.cudnn
+    cudnn.conv.fp32_precision = cudnn.rnn.fp32_precision = "ieee"
+    yield
+    cudnn.conv.fp32_precision = cudnn.rnn.fp32_precision = "tf32"
+
+
+@pytest.fixture(autouse=True)
+def poisoned_buffers():
+    """In deterministic mode torch.empty fills with NaN, which shows any read of memory that nothing wrote."""
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    yield
+    torch.use_deterministic_algorithms(False)

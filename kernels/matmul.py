@@ -1,0 +1,108 @@
+"""The LSTM's products outside the recurrence: projections, logits and weight gradients."""
+
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from . import tiles
+from .launch import Launch, await_previous
+from .precision import dot, to_operand
+
+
+@triton.jit(do_not_specialize=["accumulate"])
+def matmul_kernel(
+    a,
+    b,
+    out,
+    bias,
+    row_sums,
+    scale,
+    accumulate,
+    a_rows,
+    a_columns,
+    b_rows,
+    b_columns,
+    out_rows,
+    out_columns,
+    a_stack,
+    a_row,
+    a_column,
+    b_stack,
+    b_row,
+    b_column,
+    out_stack,
+    out_row,
+    DOT: tl.constexpr,
+    BLOCK_M: tl.constexpr,
+    BLOCK_N: tl.constexpr,
+    BLOCK_K: tl.constexpr,
+    OVERLAP: tl.constexpr,
+):
+    await_previous(OVERLAP)
+    stack = tl.program_id(1).to(tl.int64)
+    column_blocks = tl.cdiv(out_columns, BLOCK_N)
+    m = (tl.program_id(0) // column_blocks).to(tl.int64) * BLOCK_M + tl.arange(0, BLOCK_M)[:, None]
+    n = (tl.program_id(0) % column_blocks).to(tl.int64) * BLOCK_N + tl.arange(0, BLOCK_N)[None, :]
+    k = tl.arange(0, BLOCK_K)
+    a += stack * a_stack + m * a_row + k[None, :] * a_column
+    b += stack * b_stack + k[:, None] * b_row + n * b_column
+    sums = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
+    a_sums = tl.zeros((BLOCK_M, BLOCK_K), tl.float32)
+    for start in range(0, b_rows, BLOCK_K):
+        a_block = tl.load(a, (m < a_rows) & (start + k[None, :] < a_columns), 0.0)
+        b_block = tl.load(b, (start + k[:, None] < b_rows) & (n < b_columns), 0.0)
+        sums = dot(to_operand(a_block, DOT), to_operand(b_block, DOT), sums, DOT)
+        if row_sums is not None:
+            a_sums += a_block
+        a += BLOCK_K * a_column
+        b += BLOCK_K * b_row
+
+    factor = 1.0 if scale is None else tl.load(scale)
+    if bias is not None:
+        sums += tl.load(bias + n, n < b_columns, 0.0)
+    _write(
+        out + stack * out_stack + m * out_row + n,
+        sums * factor,
+        (m < out_rows) & (n < out_columns),
+        accumulate,
+    )
+    if row_sums is not None:
+        is_mine = (m < out_rows) & (tl.program_id(0) % column_blocks == 0)
+        _write(
+            row_sums + stack * out_stack + m, tl.sum(a_sums, 1, keep_dims=True) * factor, is_mine, accumulate
+        )
+
+
+@triton.jit
+def _write(to, values, mask, accumulate):
+    if accumulate:
+        values += tl.load(to, mask, 0.0)
+        tl.debug_barrier()  # warps that hold a copy of an element have read it before one writes it
+    tl.store(to, values, mask)
+
+
+def matmul(
+    a: Tensor,
+    b: Tensor,
+    out: Tensor,
+    mode: str,
+    *,
+    bias: Tensor | None = None,
+    row_sums: Tensor | None = None,
+    scale: Tensor | None = None,
+    accumulate: bool = False,
+) -> Launch:
+    """`out = scale · (a @ b + bias)` and `row_sums = scale · a.sum(-1)`, for matrices or stacks of them.
+
+    Sizes needn't agree: operands count as zero past their edges. In a stack, `row_sums` advances as `out` does.
+    """
+    tile, stacks = tiles.matmul(mode), len(out) if out.dim() == 3 else 1
+    a_strides, b_strides, out_strides = ((0, *matrix.stride())[-3:] for matrix in (a, b, out))
+    return Launch(
+        matmul_kernel,
+        (tile.count(*out.shape[-2:]), stacks),
+        *(a, b, out, bias, row_sums, scale, int(accumulate)),
+        *(*a.shape[-2:], *b.shape[-2:], *out.shape[-2:], *a_strides, *b_strides, *out_strides[:2]),
+        DOT=mode,
+        **tile.constants(),
+    )
