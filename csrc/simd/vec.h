@@ -50,6 +50,12 @@ GAITFAST_INLINE Vec load(const float* from) {
 
 GAITFAST_INLINE void store(float* to, Vec v) { __builtin_memcpy(to, &v, sizeof v); }
 
+GAITFAST_INLINE float sum_lanes(Vec v) {
+  float sum = 0;
+  for (int lane = 0; lane < kLanes; ++lane) sum += v[lane];
+  return sum;
+}
+
 // Reads only the first `count` lanes, 0 to kLanes; the others are zero.
 GAITFAST_INLINE Vec load(const float* from, int count) {
 #if defined(__AVX512F__)

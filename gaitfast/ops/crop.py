@@ -1,11 +1,134 @@
 """Cuts masked people out of frames."""
 
+import functools
+import math
+import numbers
+from collections.abc import Sequence
+
+import torch
 from torch import Tensor
 
-from gaitfast.ops import reference
+from gaitfast.ops import backend, reference
+from gaitfast.ops.checks import FLOATS, check_tensor
+from gaitfast.ops.native import native
+from gaitfast.ops.reference.crop import is_valid_box
+from gaitfast.ops.registry import register
+
+_LONGEST_SIDE = 65_535
+_CPU = torch.device("cpu")
+_MASK_TYPES = {getattr(torch, name): kind for name, kind in native.MaskType.__members__.items()}
+_MASK_DTYPES = tuple(_MASK_TYPES)
+
+
+@functools.cache
+def _runs_cuda(device: torch.device) -> bool:
+    with torch.cuda.device(device):
+        return native.has_cuda and native.crop_runs_cuda()
+
+
+def backend_name(device: torch.device) -> str:
+    """What crops frames on `device`: an instruction set, "cuda" or "reference".
+
+    A GPU takes the reference if nvcc was absent at install, or if it or its driver is too old for the kernel.
+    Where the other ops run in Triton's interpreter, the CUDA kernel's code runs on the host: "emulated cuda".
+    """
+    on_cpu = backend.select(_CPU)
+    if device.type == "cpu":
+        return "emulated cuda" if on_cpu == "triton" else on_cpu
+    return "cuda" if on_cpu != "reference" and device.type == "cuda" and _runs_cuda(device) else "reference"
+
+
+def _can_read_values(tensor: Tensor) -> bool:
+    return not (tensor.is_cuda and torch.cuda.is_current_stream_capturing())
+
+
+def _launch_cuda(args: object, crops: Tensor) -> bool:
+    with torch.cuda.device(crops.device):
+        stream = torch._C._cuda_getCurrentRawStream(crops.get_device())
+        if not _can_read_values(crops):
+            return native.crop_cuda(args, stream, 0)
+        flag = torch.empty(1, dtype=torch.int32, device=_CPU, pin_memory=True)
+        return native.crop_cuda(args, stream, flag.data_ptr())
+
+
+def _explain_nan(crops: Tensor, boxes: Tensor) -> ValueError:
+    frame = int(crops.isnan().flatten(1).any(1).nonzero()[0])
+    if is_valid_box(boxes[frame]):
+        return ValueError(f"masks must lie between 0 and 1 if they are floats, but masks[{frame}] doesn't")
+    return ValueError(
+        f"boxes must be finite, with x1 <= x2 and y1 < y2, but boxes[{frame}] is {boxes[frame].tolist()}"
+    )
+
+
+def _empty_crops(frames: Tensor, masks: Tensor, boxes: Tensor, size: Sequence[int], scale: float) -> Tensor:
+    return frames.new_empty((frames.shape[0], frames.shape[3], *size), dtype=torch.float32)
+
+
+def _kernel(frames: Tensor, masks: Tensor, boxes: Tensor, size: Sequence[int], scale: float) -> Tensor:
+    """Every back end answers a bad value with NaN, so finding one takes no pass over the arguments."""
+    name = backend_name(frames.device)
+    if name == "reference":
+        crops = reference.soft_mask_crop(frames, masks, boxes, size=(size[0], size[1]), scale=scale)
+        has_nan = _can_read_values(crops) and bool(crops.isnan().any())
+    else:
+        crops = _empty_crops(frames, masks, boxes, size, scale)
+        if not crops.numel():
+            return crops
+        is_double = boxes.dtype == torch.float64
+        boxes = (boxes if is_double else boxes.float()).contiguous()
+        args = native.CropArgs(
+            *(frames.data_ptr(), frames.shape, frames.stride()),
+            *(masks.data_ptr(), masks.stride(), _MASK_TYPES[masks.dtype]),
+            *(boxes.data_ptr(), is_double, crops.data_ptr(), size, scale),
+        )
+        if name == "cuda":
+            has_nan = _launch_cuda(args, crops)
+        elif name == "emulated cuda":
+            has_nan = native.crop_emulated(args)
+        else:
+            has_nan = native.crop_cpu(backend.cpu_runtime(), args)
+    if has_nan:
+        raise _explain_nan(crops, boxes)
+    return crops
+
+
+_op = register(
+    "soft_mask_crop(Tensor frames, Tensor masks, Tensor boxes, SymInt[2] size, float scale) -> Tensor",
+    _kernel,
+    _empty_crops,
+)
+
+
+def _is_side(value: object) -> bool:
+    return isinstance(value, numbers.Integral) and 1 <= int(value) <= _LONGEST_SIDE
 
 
 def soft_mask_crop(
     frames: Tensor, masks: Tensor, boxes: Tensor, *, size: tuple[int, int] = (64, 32), scale: float = 1.0
 ) -> Tensor:
-    return reference.soft_mask_crop(frames, masks, boxes, size=size, scale=scale)
+    """Each frame times its mask, cut out around its box and resized: float32 [N, C, *size] in [0, 1].
+
+    The window is centred on the box, is `scale` times as high, and has the aspect of `size`. Its corners are
+    fractional, and beyond the frame is black. Resizing is Pillow's antialiased `BILINEAR`. Only the window
+    and the filter's support around it are read, whatever the strides. No gradient flows through it.
+
+    Args:
+        frames: uint8 [N, H, W, C], at most 65,535 pixels a side.
+        masks: [N, H, W]; floats from 0 to 1, uint8 from 0 to 255, or bool.
+        boxes: floats [N, 4], x1 y1 x2 y2, where the frame spans 0 to W and 0 to H.
+        size: the height and width of a crop.
+    """
+    check_tensor("frames", frames, ("N", "H", "W", "C"), (torch.uint8,))
+    count, height, width, channels = frames.shape
+    if not (0 < height <= _LONGEST_SIDE and 0 < width <= _LONGEST_SIDE and channels > 0):
+        raise ValueError(
+            f"frames must have a channel and 1 to {_LONGEST_SIDE} pixels a side, not {list(frames.shape)}"
+        )
+    device = frames.device
+    check_tensor("masks", masks, (count, height, width), _MASK_DTYPES, device)
+    check_tensor("boxes", boxes, (count, 4), FLOATS)
+    if not (isinstance(size, (tuple, list)) and len(size) == 2 and _is_side(size[0]) and _is_side(size[1])):
+        raise ValueError(f"size must be two integers from 1 to {_LONGEST_SIDE}, not {size!r}")
+    if not (isinstance(scale, numbers.Real) and 0 < scale < math.inf):
+        raise ValueError(f"scale must be a positive, finite number, not {scale!r}")
+    return _op(frames, masks, boxes.to(device), size, float(scale))
