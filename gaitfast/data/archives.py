@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import IO, Any
 
 SUFFIX = re.compile(r"\.(zip|tar|tgz|tar\.(gz|bz2|xz))$", re.IGNORECASE)
-# zipfile raises RuntimeError for a password or a compression that it lacks, and ValueError for a bad name.
+# zipfile raises RuntimeError for a password or an unknown compression, and ValueError for a bad name.
 ERRORS = (
     tarfile.TarError,
     zipfile.BadZipFile,

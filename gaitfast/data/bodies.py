@@ -12,8 +12,13 @@ import numpy as np
 MIN_HEIGHT_PIXELS = 12
 MIN_PART_AREA = 0.003  # a head is about 0.012, a shoe 0.005
 MIN_PART_THICKNESS = 0.025  # area over longest side: less is a streak
-MAX_PART_GAP = 0.15
-MAX_SCRAP_GAP = 0.08  # a hand is as small as a speck: this near, it stays in view but doesn't move the box
+GAP_PER_AREA = 18  # the larger a piece, the farther from the body it may lie
+MAX_PART_GAP = 0.25
+MAX_HEAD_OFFSET = 0.06  # from the body's axis
+MAX_ARM_OFFSET = 0.15
+MAX_FOOT_OFFSET = 0.35
+FOOT_ZONE = 0.15
+MAX_SCRAP_GAP = 0.12  # a hand is as small as a speck: this near, it stays in view but doesn't move the box
 MIN_ROW_WIDTH = 0.02
 HEIGHT_TOLERANCE = 0.05
 MIN_FILL = 0.4  # of the walk's median
@@ -55,8 +60,8 @@ def find_bodies(runs: Sequence[np.ndarray], origins: np.ndarray, shapes: np.ndar
     rows = y.max() + 1
     row_widths = np.bincount(frame * rows + y, widths, count * rows).reshape(count, rows)
     solid = row_widths >= MIN_ROW_WIDTH * height[:, None]
-    top = solid.argmax(1) + origins[:, 1]
-    bottom = rows - solid[:, ::-1].argmax(1) + origins[:, 1]
+    top = solid.argmax(1) + origins[:, 1].astype(float)
+    bottom = rows - solid[:, ::-1].argmax(1) + origins[:, 1].astype(float)
     area = row_widths.sum(1)
     centre = np.bincount(frame, widths * (x1 + x2), count) / (2 * np.maximum(area, 1)) + origins[:, 0]
 
@@ -87,6 +92,7 @@ class _Blobs:
     ) -> None:
         self.frame = frame
         self.area = np.bincount(blob, x2 - x1)
+        self.moment = np.bincount(blob, (x2 - x1) * (x1 + x2)) / 2
         self.rects = _enclose(blob, len(frame), x1, y, x2, y + 1)
         self.thickness = self.area / (self.rects[:, 2:] - self.rects[:, :2]).max(1)
 
@@ -98,20 +104,33 @@ class _Blobs:
         order = np.lexsort((self.area * self.thickness, self.frame))
         parts = np.zeros(len(order), bool)
         parts[order[np.cumsum(np.bincount(self.frame)) - 1]] = True
+        left, top, right, bottom = self.rects.T
         while True:
             body = self._around(parts)
             own_height = body[:, 3] - body[:, 1]
-            height = np.maximum(own_height, _running_median(own_height))
-            scale = height[self.frame]
+            height = np.maximum(own_height, _trend(own_height))
+            scale, axis = height[self.frame], self.centres(parts)[self.frame]
+            area = self.area / scale**2
+            offset = np.maximum(left - axis, axis - right) / scale
+            gap = self._gaps(body) / scale
+            above, at_feet = top < body[self.frame, 1], bottom > body[self.frame, 3] - FOOT_ZONE * scale
             joining = (
                 ~parts
-                & (self.area >= MIN_PART_AREA * scale**2)
+                & (area >= MIN_PART_AREA)
                 & (self.thickness >= MIN_PART_THICKNESS * scale)
-                & (self._gaps(body) <= MAX_PART_GAP * scale)
+                & (gap <= np.minimum(GAP_PER_AREA * area, MAX_PART_GAP))
+                & (
+                    offset
+                    <= np.where(above, MAX_HEAD_OFFSET, np.where(at_feet, MAX_FOOT_OFFSET, MAX_ARM_OFFSET))
+                )
             )
             if not joining.any():
                 return parts, height
             parts |= joining
+
+    def centres(self, parts: np.ndarray) -> np.ndarray:
+        """The x of the parts' centre of mass in each frame."""
+        return np.bincount(self.frame, self.moment * parts) / np.bincount(self.frame, self.area * parts)
 
     def extents(self, parts: np.ndarray, boxes: np.ndarray) -> np.ndarray:
         """The rectangle around the parts and the scraps beside them, or above and below them in the box."""
@@ -119,7 +138,9 @@ class _Blobs:
         body[:, 1::2] = boxes[:, 1::2]
         box = boxes[self.frame]
         level = (self.rects[:, 3] > box[:, 1]) & (self.rects[:, 1] < box[:, 3])
-        near = self._gaps(body) <= MAX_SCRAP_GAP * (box[:, 3] - box[:, 1])
+        scale = box[:, 3] - box[:, 1]
+        at_feet = self.rects[:, 3] > box[:, 3] - FOOT_ZONE * scale
+        near = self._gaps(body) <= np.where(at_feet, MAX_PART_GAP, MAX_SCRAP_GAP) * scale
         return self._around(parts | (level & near))
 
     def _around(self, chosen: np.ndarray) -> np.ndarray:
@@ -153,17 +174,23 @@ def _cut(
 
 def _mend_heights(top: np.ndarray, bottom: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Where a lost head or an attached shadow changes the height, moves the edge that jumped back."""
-    height = _running_median(bottom - top)
+    height = _trend(bottom - top)
     error = np.abs(bottom - top - height)
     wrong = error > np.maximum(HEIGHT_TOLERANCE * height, 4 * np.median(error))
-    top_jumped = np.abs(top - _running_median(top)) > np.abs(bottom - _running_median(bottom))
+    top_jumped = np.abs(top - _trend(top)) > np.abs(bottom - _trend(bottom))
     return (
         np.where(wrong & top_jumped, bottom - height, top),
         np.where(wrong & ~top_jumped, top + height, bottom),
     )
 
 
-def _running_median(values: np.ndarray) -> np.ndarray:
-    """Repeats the end values, so that the steady growth of an approaching walker passes unchanged."""
-    window = np.arange(len(values))[:, None] + np.arange(-NEIGHBOURS, NEIGHBOURS + 1)
-    return np.sort(values.take(window, mode="clip"))[:, NEIGHBOURS]
+def _trend(values: np.ndarray) -> np.ndarray:
+    """Each value as a robust line through its neighbours predicts it, for a walker who may be approaching."""
+    half = min(NEIGHBOURS, (len(values) - 1) // 2)
+    if half < 3:
+        return np.full(len(values), np.median(values))
+    frames = np.arange(len(values))[:, None]
+    window = np.clip(frames, half, len(values) - 1 - half) + np.arange(-half, half + 1)
+    near = values[window]
+    slope = np.sort(near[:, half:] - near[:, : half + 1])[:, half // 2, None] / half
+    return np.sort(near - slope * (window - frames))[:, half]

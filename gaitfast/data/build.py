@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import torch
 from torch.utils.data import DataLoader, Dataset
@@ -64,7 +64,7 @@ class _Outcomes(Dataset[Outcome]):
         return self._jobs[index]()
 
 
-def _unchanged(outcome: Any) -> Any:
+def _unchanged(outcome: object) -> object:
     return outcome
 
 

@@ -18,7 +18,7 @@ _CORNERS = 16  # of each part's outline
 _SUBPIXEL_BITS = 4
 
 
-def _between(low: float, high: float) -> Any:
+def _between(low: float, high: float) -> Any:  # noqa: ANN401 - stands in for a field of any type
     return field(metadata={"range": (low, high)})
 
 
