@@ -111,7 +111,7 @@ def forward_kernel(
     weights += layer_start + (column % 4 * HIDDEN + (first_unit + column // 4) % HIDDEN).to(tl.int64) * HIDDEN
     sums = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
     for block in range(tl.where(layer > 0, 2 * BLOCKS, BLOCKS)):
-        below = (block // BLOCKS).to(tl.int64)  # 0 for this layer's last output, 1 for the layer below's
+        below = tl.cast(block // BLOCKS, tl.int64)  # 0 for this layer's last output, 1 for the layer below's
         at = block % BLOCKS * BLOCK_K + k
         states = tl.load(
             hidden - below * frames * batch * HIDDEN + at[None, :],
@@ -192,7 +192,7 @@ def backward_kernel(
     weights += layer * (8 * HIDDEN * HIDDEN + 8 * HIDDEN) + gate.to(tl.int64) * (HIDDEN * HIDDEN) + unit[None]
     sums = tl.zeros((4, BLOCK_M, BLOCK_N), tl.float32)
     for block in range(tl.where(has_next, 0, BLOCKS), tl.where(is_top, BLOCKS, 2 * BLOCKS)):
-        above = (block // BLOCKS).to(tl.int64)  # 0 for this layer's next step, 1 for the layer above
+        above = tl.cast(block // BLOCKS, tl.int64)  # 0 for this layer's next step, 1 for the layer above
         at = block % BLOCKS * BLOCK_K + k
         later = tl.load(
             gates + (1 + above * (frames - 1)) * batch * (4 * HIDDEN) + at[None, None, :],

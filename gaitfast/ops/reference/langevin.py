@@ -52,7 +52,8 @@ def langevin(
     chain_ids = torch.arange(len(z), device=z.device) if chain_ids is None else chain_ids.long()
     step_numbers = torch.arange(first_step, first_step + steps, device=z.device)
     with torch.inference_mode(False), torch.enable_grad():
-        z = z.detach().clone()
+        # Autograd can't save a tensor that was made in inference mode; it can save a copy.
+        z, mask = z.detach().clone(), None if mask is None else mask.clone()
         for block in step_numbers.split(max(1, _NOISE_BLOCK // max(1, z.numel()))):
             for draw in normal(seed, chain_ids, block, z.shape[1], z.dtype):
                 (gradient,) = torch.autograd.grad(
