@@ -1,6 +1,6 @@
 """Fused ops that take stock torch.nn modules. Needs only torch and numpy."""
 
-from gaitfast.ops.backend import use_backend
+from gaitfast.ops.backend import release_memory, use_backend
 from gaitfast.ops.crop import soft_mask_crop
 from gaitfast.ops.langevin import langevin
 from gaitfast.ops.lstm import LstmIdentityLoss, lstm_gait_feature, lstm_identity_loss
@@ -10,6 +10,7 @@ __all__ = [
     "langevin",
     "lstm_gait_feature",
     "lstm_identity_loss",
+    "release_memory",
     "soft_mask_crop",
     "use_backend",
 ]

@@ -4,6 +4,7 @@ import contextlib
 import importlib
 import importlib.util
 import os
+import sys
 from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
@@ -85,3 +86,9 @@ def cpu_runtime() -> Any:
     isa = _forced if _forced in INSTRUCTION_SETS else INSTRUCTION_SETS[-1]
     # OpenMP's threads don't survive a fork, and a parallel region would wait for them forever.
     return native.Runtime(getattr(native.Isa, str(isa)), 1 if _forked else torch.get_num_threads())
+
+
+def release_memory() -> None:
+    """Drop the buffers and CUDA graphs that the GPU kernels keep between calls."""
+    if graphs := sys.modules.get("gaitfast.kernels.graphs"):
+        graphs.release()

@@ -45,8 +45,19 @@ def check(capability, mode):
         for kernel in compiled_kernels(steps).values():
             assert kernel.asm["cubin"]
             assert kernel.metadata.shared <= SHARED_MEMORY[capability], (kernel.name, kernel.metadata.shared)
-            if kernel.name.removesuffix("_kernel") in ("up", "down", "residual", "forward", "backward", "matmul"):
-                products = [line for line in kernel.asm["ptx"].splitlines() if "mma.sync" in line or "mma_async" in line]
+            if kernel.name.removesuffix("_kernel") in (
+                "up",
+                "down",
+                "residual",
+                "forward",
+                "backward",
+                "matmul",
+            ):
+                products = [
+                    line
+                    for line in kernel.asm["ptx"].splitlines()
+                    if "mma.sync" in line or "mma_async" in line
+                ]
                 assert products and all(OPERAND_IN_PTX[mode] in line for line in products), kernel.name
             print(capability, mode, kernel.name, kernel.metadata.shared)
 
