@@ -1,3 +1,27 @@
-#include "binding.h"
+#include <array>
 
-void gaitfast::bind_langevin(py::module_&) {}
+#include "binding.h"
+#include "langevin/chains.h"
+
+void gaitfast::bind_langevin(py::module_& module) {
+  py::class_<GeneratorLayer>(module, "GeneratorLayer")
+      .def(py::init([](Address weight, int64_t channels, float slope, const std::array<Address, 4>& vectors) {
+        const auto vector = [&](int i) { return pointer<const float>(vectors[i]); };
+        return GeneratorLayer{
+            pointer<const float>(weight), channels, {slope, vector(0), vector(1), vector(2), vector(3)}};
+      }));
+  py::class_<View>(module, "View")
+      .def(py::init([](std::vector<GeneratorLayer> layers, int squash, Images targets, Images mask) {
+        return View{std::move(layers), static_cast<Squash>(squash), targets, mask};
+      }));
+  module.def(
+      "langevin",
+      [](Runtime runtime, const std::vector<View>& views, Address z, Address ids, int64_t count,
+         int64_t components, int64_t seed, int64_t first_step, int64_t steps, double step_size, double sigma,
+         double noise, bool allow_bfloat16) {
+        run_chains(runtime, views,
+                   {pointer<float>(z), pointer<const int64_t>(ids), count, components, seed, first_step,
+                    steps, step_size, sigma, noise, allow_bfloat16});
+      },
+      ReleaseGil());
+}

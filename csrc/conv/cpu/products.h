@@ -1,0 +1,86 @@
+// The matrix products of tiled convolutions, one for each Toom-Cook point. A row is a tile.
+//
+// Evaluated weights would be up to 6.25 times larger than the taps, and reading them would take longer than
+// multiplying. So the first block of rows evaluates them in registers and leaves them in cache for the rest.
+#pragma once
+
+#include "conv/cpu/matmul.h"
+#include "simd/gemm.h"
+
+namespace gaitfast::GAITFAST_ISA {
+
+constexpr int kParities = 4, kParityTaps = 4;  // 2×2 of each
+constexpr int kMaxPoints = 25;
+
+// The depth is cut into groups of kLanes. A group of one panel's weights is [tap][kLanes][kPanel].
+constexpr int kTapFloats = kLanes * kPanel;
+constexpr int kGroupFloats = kParityTaps * kTapFloats;
+constexpr int kGroupsPerSweep = 256 / kLanes;  // whose weights stay in cache while every point uses them
+
+// How many operands hold one vector of numbers.
+template <typename Operand>
+constexpr int kPerVec = std::is_same_v<Operand, float> ? kLanes : kLanes / 2;
+
+// The weight at one point is (w[first] + near · w[first + step]) + far · (w[2] + near · w[3]), cut short
+// after `terms` of them: 1, 2 or 4.
+struct PointWeights {
+  int terms, first, step;
+  float near, far;
+};
+
+// Evaluated tiles, as [point][row / kTileRows][group][row % kTileRows][kLanes]: the order they are read in.
+template <typename Operand>
+struct TileRows {
+  Operand* data;
+  int64_t rows, groups;
+
+  // The products work on half blocks.
+  int64_t padded_rows() const { return round_up(rows, kTileRows / 2); }
+  int64_t block_stride() const { return groups * kTileRows * kPerVec<Operand>; }
+  // One more cache line keeps the points out of each other's cache sets.
+  int64_t point_stride() const { return ceil_div(rows, kTileRows) * block_stride() + 16; }
+  Operand* at(int64_t row, int64_t group) const {
+    return data + row / kTileRows * block_stride() + (group * kTileRows + row % kTileRows) * kPerVec<Operand>;
+  }
+};
+
+constexpr int kEvaluatedFloats = kGroupsPerSweep * kTapFloats;
+
+// sums[row][vector][point][kLanes] = tiles[point] · panel[point]. `panel` holds the taps, group by group, and
+// the next panel is prefetched. `evaluated` is working memory of kEvaluatedFloats.
+template <typename Operand>
+void multiply_panel(const TileRows<Operand>& tiles, const float* panel, const PointWeights* points, int count,
+                    float* evaluated, float* sums);
+
+// For the weight gradient, the depth runs over tiles and a block's rows are coarse channels.
+constexpr int kGradientRows = kTileRows == 8 && kLanes >= 8 ? 8 : 4;
+
+// sums[channel][vector][point][kLanes] = Σ_k coarse[point][k][channel] · fine[point][k][kPanel], where
+// `coarse` has kLanes channels. `stride` is between the points of `coarse`; those of `fine` are kPanelVecs
+// times as far.
+template <typename Operand>
+void multiply_tiles(const Operand* coarse, const Operand* fine, int64_t depth, int64_t stride, int count,
+                    float* sums);
+
+GAITFAST_INLINE void store_operands(float* to, Vec v) { store(to, v); }
+
+// Stores row `row` of a matrix whose rows are `stride` apart, for a product whose depth runs over the rows.
+GAITFAST_INLINE void store_along_depth(float* matrix, int64_t row, int64_t stride, Vec v) {
+  store(matrix + row * stride, v);
+}
+
+#ifdef __AVX512BF16__
+GAITFAST_INLINE void store_operands(Bf16Pair* to, Vec v) {
+  _mm256_storeu_si256(reinterpret_cast<__m256i*>(to), (__m256i)_mm512_cvtneps_pbh(v));
+}
+
+// An even row also clears the odd row after it.
+GAITFAST_INLINE void store_along_depth(Bf16Pair* matrix, int64_t row, int64_t stride, Vec v) {
+  Bf16Pair* to = matrix + row / 2 * stride;
+  using Halves = uint16_t __attribute__((vector_size(2 * kLanes)));
+  const IntVec low = __builtin_convertvector((Halves)_mm512_cvtneps_pbh(v), IntVec);
+  _mm512_storeu_si512(to, (__m512i)(row % 2 ? (IntVec)_mm512_loadu_si512(to) | low << 16 : low));
+}
+#endif
+
+}  // namespace gaitfast::GAITFAST_ISA

@@ -1,0 +1,148 @@
+#include "langevin/generator.h"
+
+#include <algorithm>
+
+namespace gaitfast {
+namespace {
+
+int64_t side_of(size_t layer) { return int64_t{4} << layer; }
+
+// Returns `*used` and adds `floats` to it, in whole cache lines.
+int64_t reserve(int64_t* used, int64_t floats) {
+  const int64_t offset = *used;
+  *used += (floats + 15) / 16 * 16;
+  return offset;
+}
+
+Images image_at(Images images, int64_t index) {
+  if (images.data) images.data += index * images.image;
+  return images;
+}
+
+}  // namespace
+
+Generator::Generator(Isa isa, const View& view, const Chains& chains, int64_t block)
+    : isa_(isa), view_(view), chains_(chains), projection_{chains.components, view.layers[0].channels} {
+  // The start of the shared memory holds, in turn, the latents, the engine's work and the gradient's shares.
+  int64_t transient = kTaps * block * chains.components, images = block;
+  for (size_t layer = 0; layer + 1 < view.layers.size(); ++layer) {
+    const int64_t side = side_of(layer);
+    const ConvShape shape{
+        view.layers[layer].channels, view.layers[layer + 1].channels, side, side, 2 * side, 2 * side};
+    ConvPlan plan =
+        dispatch(isa, [&](auto tag) { return plan_conv<tag.value>(shape, images, chains.allow_bfloat16); });
+    // Even passes, and none for a short remainder.
+    const int64_t passes = std::max<int64_t>(1, (images + plan.images_per_pass / 2) / plan.images_per_pass);
+    plan.images_per_pass = images = (images + passes - 1) / passes;
+    transient = std::max(transient, plan.memory.shared_floats);
+    memory_.own_floats = std::max(memory_.own_floats, plan.memory.own_floats);
+    plans_.push_back(plan);
+  }
+  reserve(&memory_.shared_floats, transient);
+  const auto add_layer = [&](int64_t weights, int64_t output) {
+    offsets_.push_back({reserve(&packed_floats_, weights), reserve(&packed_floats_, weights),
+                        reserve(&memory_.shared_floats, output)});
+  };
+  add_layer(projection_.packed_floats(), block * kTaps * projection_.channels);
+  for (const ConvPlan& plan : plans_)
+    add_layer(plan.packed_floats, plan.images_per_pass * plan.shape.fine_floats());
+}
+
+bool Generator::observes(int64_t chain) const {
+  const Images mask = image_at(view_.mask, chain);
+  if (!mask.data) return true;
+  const int64_t side = side_of(plans_.size());
+  for (int64_t c = 0; c < (mask.channel ? view_.layers.back().channels : 1); ++c) {
+    for (int64_t y = 0; y < (mask.row ? side : 1); ++y) {
+      for (int64_t x = 0; x < (mask.column ? side : 1); ++x) {
+        if (mask.data[c * mask.channel + y * mask.row + x * mask.column] != 0) return true;
+      }
+    }
+  }
+  return false;
+}
+
+void Generator::pack(const Team& team, float* packed) const {
+  for (size_t layer = 0; layer < offsets_.size(); ++layer) {
+    const float* weight = view_.layers[layer].weight;
+    for (const Direction direction : {Direction::up, Direction::down}) {
+      float* to = packed + (direction == Direction::up ? offsets_[layer].up : offsets_[layer].down);
+      if (layer == 0) {
+        dispatch(isa_,
+                 [&](auto tag) { pack_projection<tag.value>(projection_, team, weight, direction, to); });
+      } else {
+        plans_[layer - 1].pack(plans_[layer - 1].shape, team, weight, direction, to);
+      }
+    }
+  }
+}
+
+void Generator::gradient(const Team& team, float* packed, const int64_t* members, int64_t count,
+                         int64_t first, float* gradients) const {
+  const int64_t components = chains_.components;
+  const Range mine = team.split(count);
+  for (int64_t i = mine.begin; i < mine.end; ++i) {
+    std::copy_n(chains_.z + members[i] * components, components, team.shared + i * components);
+  }
+  team.barrier();
+  float* image = team.shared + offsets_[0].output;
+  dispatch(isa_, [&](auto tag) {
+    project_up<tag.value>(projection_, team, packed + offsets_[0].up, count, team.shared, image);
+    backpropagate(team, packed, 0, members, count, Images::channels_last(image, projection_.channels, 4, 4));
+    project_down<tag.value>(projection_, team, packed + offsets_[0].down, count, image, team.shared);
+  });
+  for (int64_t i = mine.begin; i < mine.end; ++i) {
+    float* gradient = gradients + (members[i] - first) * components;
+    std::fill_n(gradient, components, 0.f);
+    for (int pixel = 0; pixel < kTaps; ++pixel) {
+      const float* share = team.shared + (pixel * count + i) * components;
+      for (int64_t j = 0; j < components; ++j) gradient[j] += share[j];
+    }
+  }
+  team.barrier();
+}
+
+// Replaces a layer's output, before its activation, with the energy's gradient. Each later layer takes fewer
+// chains at a time and finishes them first, so their images stay in cache.
+void Generator::backpropagate(const Team& team, float* packed, size_t layer, const int64_t* members,
+                              int64_t count, Images output) const {
+  const GeneratorLayer& source = view_.layers[layer];
+  if (layer == plans_.size()) {
+    const int64_t side = side_of(layer);
+    const auto precision = static_cast<float>(1 / (chains_.sigma * chains_.sigma));
+    for (int64_t i = 0; i < count; ++i) {
+      const Residual residual{image_at(output, i),
+                              image_at(view_.targets, members[i]),
+                              image_at(view_.mask, members[i]),
+                              source.channels,
+                              side,
+                              team.split(side),
+                              source.activation.shift,
+                              view_.squash,
+                              precision};
+      dispatch(isa_, [&](auto tag) { differentiate<tag.value>(residual); });
+    }
+    team.barrier();
+    return;
+  }
+  const ConvPlan& plan = plans_[layer];
+  const ConvShape& shape = plan.shape;
+  const Offsets& next = offsets_[layer + 1];
+  const auto arrange = shape.is_thin() && layer + 1 == plans_.size() ? Images::planar : Images::channels_last;
+  team.share((count + plan.images_per_pass - 1) / plan.images_per_pass, [&](const Team& part, int64_t job) {
+    const int64_t first = job * plan.images_per_pass;
+    ConvPass pass{
+        std::min(plan.images_per_pass, count - first),
+        output.data + first * output.image,
+        arrange(part.shared + next.output, shape.fine_channels, shape.fine_height, shape.fine_width),
+        packed + next.up,
+        nullptr,
+        &source.activation};
+    plan.up(shape, part, pass);
+    backpropagate(part, packed, layer + 1, members + first, pass.images, pass.fine);
+    pass.packed = packed + next.down;
+    plan.down(shape, part, pass);
+  });
+}
+
+}  // namespace gaitfast
