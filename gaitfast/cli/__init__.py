@@ -8,10 +8,15 @@ import sys
 
 import typer
 
+from gaitfast.cli import demo, evaluate, prepare, train
 from gaitfast.cli.console import NoteHandler
 from gaitfast.errors import GaitfastError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app.command()(demo.demo)
+app.command()(prepare.prepare)
+app.command()(train.train)
+app.command()(evaluate.evaluate)
 
 
 @app.callback()

@@ -2,6 +2,7 @@
 
 from itertools import pairwise
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -11,6 +12,12 @@ from gaitfast.models.settings import GaitNetSettings
 
 ROWS = 64
 SLOPE = 0.2
+
+
+def central_columns(frames: np.ndarray, columns: int) -> np.ndarray:
+    """The part of a store's frames that the encoder sees."""
+    margin = (frames.shape[-1] - columns) // 2
+    return frames[..., margin : margin + columns]
 
 
 def _encoder(widths: list[int], top: tuple[int, int, int], features: int) -> nn.Sequential:

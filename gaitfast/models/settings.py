@@ -6,8 +6,17 @@ their behaviour, which need not be its default.
 
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+)
 
+Method = Literal["gaitnet", "mvgsr"]
 Precision = Literal["float32", "bfloat16"]
 
 
@@ -22,6 +31,7 @@ class Settings(BaseModel):
     schedule: Literal["constant", "cosine"] = "cosine"
     precision: Precision = "float32"
     mirror: bool = True
+    virtual_subjects: NonNegativeInt = 256
 
 
 class GaitNetSettings(Settings):
@@ -41,7 +51,14 @@ class GaitNetSettings(Settings):
 
     @classmethod
     def paper(cls) -> Self:
-        return cls(width=64, decoded_frames=20, learning_rate=1e-4, schedule="constant", mirror=False)
+        return cls(
+            width=64,
+            decoded_frames=20,
+            learning_rate=1e-4,
+            schedule="constant",
+            mirror=False,
+            virtual_subjects=0,
+        )
 
 
 class MvgsrSettings(Settings):
@@ -49,6 +66,7 @@ class MvgsrSettings(Settings):
     learning_rate: PositiveFloat = 2e-3
     width: PositiveInt = 16
     latent_size: PositiveInt = 100
+    centre: bool = True
     sigma: PositiveFloat = 0.3
     batch_size: PositiveInt = 32
     langevin_steps: PositiveInt = 20
@@ -57,4 +75,9 @@ class MvgsrSettings(Settings):
 
     @classmethod
     def paper(cls) -> Self:
-        return cls(width=64, learning_rate=2e-4, schedule="constant", mirror=False)
+        return cls(
+            width=64, centre=False, learning_rate=2e-4, schedule="constant", mirror=False, virtual_subjects=0
+        )
+
+
+SETTINGS: dict[str, type[Settings]] = {"gaitnet": GaitNetSettings, "mvgsr": MvgsrSettings}

@@ -1,1 +1,5 @@
 """Training: one loop that both methods share."""
+
+from gaitfast.training.job import train
+
+__all__ = ["train"]

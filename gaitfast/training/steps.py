@@ -9,6 +9,7 @@ from gaitfast import ops
 from gaitfast.devices import autocast
 from gaitfast.models.gaitnet import GaitNet
 from gaitfast.models.mvgsr import Mvgsr
+from gaitfast.training.virtual import reshape_bodies
 
 
 class Clips(NamedTuple):
@@ -18,6 +19,7 @@ class Clips(NamedTuple):
     labels: Tensor  # int64 [B]
     t1: Tensor  # int64 [K]
     t2: Tensor  # int64 [K]
+    physiques: Tensor | None = None  # float32 [B, 3, 64], where some clips stand for virtual subjects
 
 
 class Examples(NamedTuple):
@@ -34,8 +36,11 @@ def make_optimizer(model: GaitNet | Mvgsr) -> torch.optim.Adam:
 
 def gaitnet_step(model: GaitNet, optimizer: torch.optim.Optimizer, batch: Clips) -> dict[str, Tensor]:
     """Trains the encoder, the decoder and the LSTM jointly on eq. 10."""
-    with autocast(batch.frames.device, model.settings.precision):
-        losses = model(batch.frames.float().div_(255), batch.labels, batch.t1, batch.t2)
+    clips = batch.frames.float().div_(255)
+    if batch.physiques is not None:
+        clips = reshape_bodies(clips.flatten(1, 2), batch.physiques).view_as(clips)
+    with autocast(clips.device, model.settings.precision):
+        losses = model(clips, batch.labels, batch.t1, batch.t2)
     _descend(optimizer, torch.stack(list(losses.values())).sum())
     return {name: loss.detach() for name, loss in losses.items()}
 
@@ -49,7 +54,7 @@ def mvgsr_step(
         z = ops.langevin(  # the inferential step, eq. 5
             chains[batch.ids],
             model.generators,
-            batch.geis,
+            model.targets(batch.geis),
             steps=settings.langevin_steps,
             step_size=settings.step_size,
             sigma=settings.sigma,

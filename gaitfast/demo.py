@@ -1,0 +1,46 @@
+"""Both methods from frames to results, on synthetic walkers."""
+
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import torch
+
+from gaitfast.data import write_synthetic_store
+from gaitfast.devices import choose_device
+from gaitfast.evaluation import Evaluation, evaluate
+from gaitfast.models.settings import Method, Precision
+from gaitfast.progress import Progress, silent
+from gaitfast.training import train
+
+PROTOCOL = "synthetic"
+SUBJECTS = 50
+VIEWS = ("054", "090", "126")
+FRAMES = 20
+SETTINGS: dict[Method, dict[str, object]] = {
+    "mvgsr": {"steps": 150},
+    "gaitnet": {"steps": 300, "clip_frames": 10},
+}
+
+
+def run_demo(
+    *,
+    seed: int = 0,
+    device: str | torch.device = "auto",
+    precision: Precision = "float32",
+    progress: Progress = silent,
+) -> list[Evaluation]:
+    """Renders walkers into a temporary store, trains each method on some, and evaluates it on the others."""
+    device = choose_device(device)
+    evaluations = []
+    with tempfile.TemporaryDirectory(prefix="gaitfast-demo-") as folder:
+        data = Path(folder, "data")
+        rendering = partial(progress, "Rendering walkers")
+        write_synthetic_store(
+            data, subjects=SUBJECTS, views=VIEWS, frames=FRAMES, seed=seed, progress=rendering
+        )
+        for method, own in SETTINGS.items():
+            run, settings = Path(folder, method), {**own, "seed": seed, "precision": precision}
+            train(method, data, run, protocol=PROTOCOL, settings=settings, device=device, progress=progress)
+            evaluations.append(evaluate(run, data, protocol=PROTOCOL, device=device, precision=precision))
+    return evaluations

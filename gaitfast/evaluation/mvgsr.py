@@ -1,0 +1,82 @@
+"""Recognition with MvGSR: by the latent (eq. 8), by generation (eq. 9) and by their fusion (eq. 10)."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+import torch
+from torch import Tensor, nn
+
+from gaitfast.data import Store
+from gaitfast.devices import autocast
+from gaitfast.errors import GaitfastError
+from gaitfast.evaluation.recogniser import Recogniser
+from gaitfast.models.mvgsr import IMAGES_AT_ONCE, Mvgsr, gei_tensor
+
+
+def match_shares_(distances: Tensor, sizes: Sequence[int]) -> Tensor:
+    """Eq. 8 and 9 in place, within each of the galleries that `sizes` cuts the columns into.
+
+    A probe's distances are first divided by their spread, so that latents and images weigh alike.
+    """
+    for gallery in distances.split(list(sizes), 1):
+        spread = gallery.std(1, correction=0, keepdim=True).clamp_(min=1e-6)
+        gallery.sub_(gallery.amin(1, keepdim=True)).div_(-spread).exp_()
+        gallery.div_(gallery.sum(1, keepdim=True))
+    return distances
+
+
+def _distances(probes: Tensor, gallery: Tensor) -> Tensor:
+    """L2 distances between rows of length 1."""
+    return (probes @ gallery.T).mul_(-2).add_(2).clamp_(min=0).sqrt_()
+
+
+class MvgsrRecogniser(Recogniser):
+    """Features are latents. `views` names the model's generators."""
+
+    def __init__(self, model: Mvgsr, views: Sequence[str], precision: str = "float32") -> None:
+        super().__init__(model.curvatures.device, precision)
+        self.model = model
+        self.views = list(views)
+
+    def scores(self, probes: Tensor, gallery: Tensor, sizes: Sequence[int]) -> dict[str, Tensor]:
+        weights = self.model.fusion_weights
+        generation = probes.new_zeros(len(probes), len(gallery))
+        for view in range(len(self.views)):
+            generation.addcmul_(self.generation_shares(probes, gallery, sizes, view), weights[view])
+        latent = self.latent_shares(probes, gallery, sizes)
+        return {"fusion": generation.addcmul(latent, weights[-1]), "latent": latent, "generation": generation}
+
+    def latent_shares(self, probes: Tensor, gallery: Tensor, sizes: Sequence[int]) -> Tensor:
+        """Eq. 8: [P, G]."""
+        directions = (nn.functional.normalize(z - self.model.mean_latent) for z in (probes, gallery))
+        return match_shares_(_distances(*directions), sizes)
+
+    def generation_shares(self, probes: Tensor, gallery: Tensor, sizes: Sequence[int], view: int) -> Tensor:
+        """Eq. 9 in one view: [P, G]. The gallery's images never exist all at once."""
+        images = torch.cat([self._deviations(z, view) for z in probes.split(IMAGES_AT_ONCE)])
+        distances = probes.new_empty(len(probes), len(gallery))
+        for z, columns in zip(gallery.split(IMAGES_AT_ONCE), distances.split(IMAGES_AT_ONCE, 1), strict=True):
+            columns.copy_(_distances(images, self._deviations(z, view)))
+        return match_shares_(distances, sizes)
+
+    def _deviations(self, z: Tensor, view: int) -> Tensor:
+        """How generated images differ from the view's mean, scaled to length 1."""
+        with autocast(self.device, self.precision):
+            images = self.model.generate(z, view)
+        return nn.functional.normalize((images - self.model.mean_images[view]).flatten(1))
+
+    def _batches(self, store: Store, indices: Sequence[int], size: int) -> Iterator[Sequence[int]]:
+        def view_of(index: int) -> str:
+            return store.walks[index].view
+
+        if unknown := sorted(set(map(view_of, indices)) - set(self.views)):
+            raise GaitfastError(
+                f"The model has generators for the views {', '.join(self.views)}, but none for "
+                f"{', '.join(unknown)}. Train it on data that has them."
+            )
+        for _, group in groupby(sorted(indices, key=view_of), view_of):
+            yield from super()._batches(store, list(group), size)
+
+    def _describe(self, store: Store, indices: Sequence[int]) -> Tensor:
+        geis = gei_tensor(store.geis[list(indices), None], self.model.settings).to(self.device)
+        return self.model.infer(geis, self.views.index(store.walks[indices[0]].view))

@@ -1,0 +1,51 @@
+"""What matching needs from a method."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+from gaitfast.data import Store
+from gaitfast.devices import autocast
+from gaitfast.errors import GaitfastError
+from gaitfast.progress import Progress, silent
+
+
+class Recogniser(ABC):
+    """A trained model as a way to describe walks and compare them."""
+
+    def __init__(self, device: torch.device, precision: str) -> None:
+        self.device = device
+        self.precision = precision
+
+    @torch.no_grad()
+    def features(
+        self, store: Store, indices: Sequence[int], *, batch_size: int = 64, progress: Progress = silent
+    ) -> Tensor:
+        """A float32 row for each of the walks, which doesn't depend on the other walks or the batch size."""
+        order, batches = [], []
+        with autocast(self.device, self.precision):
+            for batch in self._batches(store, indices, batch_size):
+                batches.append(self._describe(store, batch))
+                order += batch
+                progress("Describing walks", len(order), len(indices))
+        rows = {index: row for row, index in enumerate(order)}
+        features = torch.cat(batches)[[rows[index] for index in indices]]
+        if not features.isfinite().all():
+            raise GaitfastError("The model gives features that aren't finite. Train it again.")
+        return features
+
+    @abstractmethod
+    def scores(self, probes: Tensor, gallery: Tensor, sizes: Sequence[int]) -> dict[str, Tensor]:
+        """Ways to score the probes, each [P, G] and higher for a better match. The method's own is first.
+
+        The gallery's rows are several galleries one after another, of these sizes.
+        """
+
+    @abstractmethod
+    def _describe(self, store: Store, indices: Sequence[int]) -> Tensor:
+        """The features of one of `_batches`."""
+
+    def _batches(self, store: Store, indices: Sequence[int], size: int) -> Iterator[Sequence[int]]:
+        return (indices[start : start + size] for start in range(0, len(indices), size))

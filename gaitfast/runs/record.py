@@ -1,0 +1,67 @@
+"""What a run was trained from: enough to rebuild its model, and to tell it from any other run."""
+
+import hashlib
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, PositiveInt, SerializeAsAny, ValidationInfo, field_validator
+
+from gaitfast.data import Store
+from gaitfast.models.gaitnet import GaitNet
+from gaitfast.models.mvgsr import Mvgsr
+from gaitfast.models.settings import SETTINGS, GaitNetSettings, Method, MvgsrSettings, Settings
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    method: Method
+    settings: SerializeAsAny[Settings]
+    protocol: str
+    preprocessing: dict[str, Any]
+    channels: PositiveInt
+    views: list[str]  # in the order of MvGSR's generators
+    subjects: dict[str, str]  # name: digest, in the order of GaitNet's classes
+
+    @field_validator("settings", mode="before")
+    @classmethod
+    def _settings_of_method(cls, settings: object, info: ValidationInfo) -> Settings:
+        return SETTINGS.get(info.data.get("method", ""), Settings).model_validate(settings)
+
+    def build_model(self) -> GaitNet | Mvgsr:
+        """The model before training."""
+        if isinstance(self.settings, GaitNetSettings):
+            return GaitNet(self.settings, self.channels, len(self.subjects) + self.settings.virtual_subjects)
+        assert isinstance(self.settings, MvgsrSettings)
+        return Mvgsr(self.settings, len(self.views))
+
+    def differences(self, other: "Record") -> list[str]:
+        if self.method != other.method:
+            return [f"the method is {self.method}, not {other.method}"]
+        found = describe_differences(dict(self.settings), dict(other.settings))
+        found += describe_differences(self.preprocessing, other.preprocessing)
+        if self.protocol != other.protocol:
+            found.append(f"the protocol is {self.protocol}, not {other.protocol}")
+        if (self.channels, self.subjects) != (other.channels, other.subjects):
+            found.append("the training data is different")
+        return found
+
+
+def describe_differences(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> list[str]:
+    return [
+        f"{name} is {ours.get(name)}, not {theirs.get(name)}"
+        for name in {**ours, **theirs}
+        if ours.get(name) != theirs.get(name)
+    ]
+
+
+def subject_digests(store: Store, indices: Iterable[int]) -> dict[str, str]:
+    """A fingerprint of each subject's walks among `indices`, wherever the store lies."""
+    digests: dict[str, Any] = defaultdict(hashlib.sha256)
+    for index in indices:
+        walk = store.walks[index]
+        digests[walk.subject].update(json.dumps([walk.condition, walk.view, walk.length]).encode())
+        digests[walk.subject].update(store.geis[index].data)
+    return {subject: digest.hexdigest()[:16] for subject, digest in digests.items()}
