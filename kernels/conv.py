@@ -49,6 +49,7 @@ def pack_kernel(
 def _up_product(
     inputs,
     weights,
+    vectors,
     batch,
     SIDE: tl.constexpr,
     CIN: tl.constexpr,
@@ -59,7 +60,11 @@ def _up_product(
     BLOCK_N: tl.constexpr,
     BLOCK_K: tl.constexpr,
 ):
-    """This program's tile of sums; and each one's image [M, 1], y, x, channel [1, N] and whether it exists."""
+    """This program's tile of sums with their bias, and whether each exists.
+
+    Each sum's place in the output follows as the image and pixel of its row, and the pixel and channel of its
+    column. Kept apart, these take few registers.
+    """
     TAPS: tl.constexpr = 1 if SIDE == 1 else 2
     PHASES: tl.constexpr = 4 // TAPS
     CELLS: tl.constexpr = SIDE + TAPS - 1 if SHARED else SIDE
@@ -85,7 +90,8 @@ def _up_product(
     pixel = row.to(tl.int64) if SIDE == 1 else (image * SIDE + y) * SIDE + x  # the views share z
     inputs += pixel * CIN + k[None, :]
     weights += (view * COLUMNS + column % COLUMNS) * DEPTH + k[:, None]
-    sums = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
+    channel = column % COUT
+    sums = tl.load(vectors + (tl.num_programs(1) + view) * COUT + channel).broadcast_to(BLOCK_M, BLOCK_N)
     for start in range(0, DEPTH, BLOCK_K):
         dy, dx = start // CIN // 2, start // CIN % 2
         inside = is_row & ((y - dy).to(tl.uint32) < SIDE) & ((x - dx).to(tl.uint32) < SIDE)
@@ -95,12 +101,14 @@ def _up_product(
             block = to_operand(block, DOT)  # the chains' state is float32
         sums = dot(block, tl.load(weights + start), sums, DOT)
 
-    y = y * PHASES + phase // PHASES - (TAPS - 1)
-    x = x * PHASES + phase % PHASES - (TAPS - 1)
-    exists = is_row & (y.to(tl.uint32) < SIDE * PHASES) & (x.to(tl.uint32) < SIDE * PHASES)
+    OUT: tl.constexpr = SIDE * PHASES
+    y, x = y * PHASES - (TAPS - 1), x * PHASES - (TAPS - 1)
+    exists = is_row
+    if SHARED and SIDE > 1:
+        exists &= ((y + phase // 2).to(tl.uint32) < OUT) & ((x + phase % 2).to(tl.uint32) < OUT)
     if COLUMNS % BLOCK_N != 0:
         exists &= column < COLUMNS
-    return sums, image, y, x, column % COUT, exists
+    return sums, exists, image, y * OUT + x, phase // PHASES * OUT + phase % PHASES, channel
 
 
 @triton.jit(do_not_specialize=["batch"])
@@ -124,19 +132,18 @@ def up_kernel(
 ):
     """A hidden layer, with its bias, batch norm and activation."""
     await_previous(OVERLAP)
-    sums, image, y, x, channel, exists = _up_product(
-        inputs, weights, batch, SIDE, CIN, COUT, SHARED, DOT, BLOCK_M, BLOCK_N, BLOCK_K
+    sums, exists, image, row_pixel, column_pixel, channel = _up_product(
+        inputs, weights, vectors, batch, SIDE, CIN, COUT, SHARED, DOT, BLOCK_M, BLOCK_N, BLOCK_K
     )
     vectors += tl.program_id(1) * COUT
     kind = tl.num_programs(1) * COUT
-    sums += tl.load(vectors + kind + channel)
     values = tl.where(sums > 0, sums, sums * tl.load(vectors + 4 * kind))
     if POST:
         values = values * tl.load(vectors + 2 * kind + channel) + tl.load(vectors + 3 * kind + channel)
     OUT: tl.constexpr = 4 if SIDE == 1 else 2 * SIDE
-    at = ((image * OUT + y) * OUT + x) * COUT + channel
-    tl.store(outputs + at, to_operand(values, DOT), exists)
-    tl.store(gates + at, (sums > 0).to(tl.int8), exists)
+    row, column = (image * (OUT * OUT) + row_pixel) * COUT, column_pixel * COUT + channel
+    tl.store(gates + row + column, (sums > 0).to(tl.int8), exists)
+    tl.store(outputs + row + column, to_operand(values, DOT), exists)
 
 
 @triton.jit(do_not_specialize=["batch"])
@@ -162,13 +169,12 @@ def residual_kernel(
 ):
     """The last layer, up to the gradient of the masked squared error."""
     await_previous(OVERLAP)
-    sums, image, y, x, channel, exists = _up_product(
-        inputs, weights, batch, SIDE, CIN, COUT, SHARED, DOT, BLOCK_M, BLOCK_N, BLOCK_K
+    sums, exists, image, row_pixel, column_pixel, channel = _up_product(
+        inputs, weights, vectors, batch, SIDE, CIN, COUT, SHARED, DOT, BLOCK_M, BLOCK_N, BLOCK_K
     )
     OUT: tl.constexpr = 4 if SIDE == 1 else 2 * SIDE
-    view = tl.program_id(1)
-    pixel = sums + tl.load(vectors + (tl.num_programs(1) + view) * COUT + channel)
-    squash = tl.load(squashes + view)
+    pixel = sums
+    squash = tl.load(squashes + tl.program_id(1))
     slope = tl.full(pixel.shape, GAIN, tl.float32)
     if squash == 1:
         pixel = tl.sigmoid(pixel)
@@ -176,12 +182,13 @@ def residual_kernel(
     elif squash == 2:
         pixel = tanh(pixel)
         slope *= 1 - pixel * pixel
-    at = ((image * COUT + channel) * OUT + y) * OUT + x
+    at = (image * (COUT * OUT * OUT) + row_pixel) + (channel * (OUT * OUT) + column_pixel)
     gradient = (pixel - tl.load(targets + at, exists, 0.0)) * slope
     if mask is not None:
         weight = tl.load(mask + at, exists, 0.0)
         gradient = tl.where(weight != 0, gradient * weight, 0.0)
-    tl.store(outputs + ((image * OUT + y) * OUT + x) * COUT + channel, to_operand(gradient, DOT), exists)
+    outputs += (image * (OUT * OUT) + row_pixel) * COUT
+    tl.store(outputs + (column_pixel * COUT + channel), to_operand(gradient, DOT), exists)
 
 
 @triton.jit(do_not_specialize=["batch"])

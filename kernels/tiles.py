@@ -17,13 +17,14 @@ class Tile(NamedTuple):
     depth: int
     warps: int
     stages: int
+    registers: int | None = None  # a cap, so that two programs fit one multiprocessor
 
     def count(self, rows: int, columns: int) -> int:
         return triton.cdiv(rows, self.rows) * triton.cdiv(columns, self.columns)
 
-    def constants(self) -> dict[str, int]:
+    def constants(self) -> dict[str, Any]:
         blocks = {"BLOCK_M": self.rows, "BLOCK_N": self.columns, "BLOCK_K": self.depth}
-        return {**blocks, "num_warps": self.warps, "num_stages": self.stages}
+        return {**blocks, "num_warps": self.warps, "num_stages": self.stages, "maxnreg": self.registers}
 
     def dividing(self, columns: int, depth: int) -> "Tile":
         return self._replace(
@@ -56,7 +57,7 @@ def up(shape: LayerShape) -> tuple[Tile, bool]:
     elif shape.is_last:
         tile = Tile(128, 16, 64, 4, 3)
     else:
-        tile = Tile(128, 128, 64, 8, 3) if is_many else Tile(16, 32, 128, 4, 4)
+        tile = Tile(128, 128, 64, 8, 3, 128) if is_many else Tile(16, 32, 128, 4, 4)
     columns = shape.outputs * ((16 if shape.side == 1 else 4) if is_shared else 1)
     return tile.in_mode(shape.mode).dividing(columns, shape.inputs), is_shared
 
@@ -68,7 +69,7 @@ def down(shape: LayerShape) -> tuple[Tile, int]:
     elif shape.is_last:
         tile = Tile(128, 64, 32, 4, 1)
     else:
-        tile = Tile(128, 128, 64, 8, 3) if shape.images >= _MANY_IMAGES else Tile(16, 32, 128, 4, 4)
+        tile = Tile(128, 128, 64, 8, 3, 128) if shape.images >= _MANY_IMAGES else Tile(16, 32, 128, 4, 4)
     depth = 16 if shape.is_last else shape.outputs
     return tile.in_mode(shape.mode).dividing(
         shape.inputs, depth
@@ -82,7 +83,7 @@ def lstm_forward(clips: int, mode: str) -> Tile:
 
 def lstm_backward(clips: int, mode: str) -> Tile:
     """Each warp sums over one gate."""
-    return (Tile(32, 32, 64, 4, 3) if clips >= _MANY_CLIPS else Tile(16, 16, 64, 4, 5)).in_mode(mode)
+    return (Tile(32, 16, 64, 4, 3) if clips >= _MANY_CLIPS else Tile(16, 16, 64, 4, 5)).in_mode(mode)
 
 
 def matmul(mode: str) -> Tile:
