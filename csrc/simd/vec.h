@@ -50,6 +50,12 @@ GAITFAST_INLINE Vec load(const float* from) {
 
 GAITFAST_INLINE void store(float* to, Vec v) { __builtin_memcpy(to, &v, sizeof v); }
 
+// 0, 1, 2...
+GAITFAST_INLINE Vec lane_numbers() {
+  static constexpr float kNumbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  return load(kNumbers);
+}
+
 GAITFAST_INLINE float sum_lanes(Vec v) {
   float sum = 0;
   for (int lane = 0; lane < kLanes; ++lane) sum += v[lane];

@@ -34,13 +34,12 @@ struct Filter {
 
   void fill(const Axis& axis, int first_output, int outputs) const {
     for (int i = 0; i < outputs; ++i) taps[i] = axis.taps(first_output + i);
-    Vec lanes;
-    for (int lane = 0; lane < kLanes; ++lane) lanes[lane] = lane;
     float* to = weights;
     for (int i = 0; i < outputs; ++i) {
       const Taps output = taps[i];
       const int count = output.end - output.first;
-      for (int tap = 0; tap < count; tap += kLanes) store(to + tap, output.weight(lanes + float(tap)));
+      for (int tap = 0; tap < count; tap += kLanes)
+        store(to + tap, output.weight(lane_numbers() + float(tap)));
       to += count;
     }
   }
