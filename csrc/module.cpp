@@ -1,4 +1,5 @@
 #include "binding.h"
+#include "simd/processor.h"
 
 using namespace gaitfast;
 
@@ -10,6 +11,8 @@ PYBIND11_MODULE(_native, module) {
       .value("avx512bf16", Isa::avx512bf16);
   py::class_<Runtime>(module, "Runtime").def(py::init<Isa, int>());
   module.def("is_supported", is_supported);
+  module.def("has_amx", has_amx);
+  module.def("has_fast_bfloat16", has_fast_bfloat16);
 #ifdef GAITFAST_CUDA
   module.attr("has_cuda") = true;
 #else
@@ -19,5 +22,6 @@ PYBIND11_MODULE(_native, module) {
   bind_crop(module);
   bind_langevin(module);
   bind_lstm(module);
+  bind_norm(module);
   bind_silhouette(module);
 }

@@ -1,9 +1,31 @@
+#include <array>
+
 #include "binding.h"
-#include "conv/engine.h"
+#include "conv/batch.h"
 
 void gaitfast::bind_conv(py::module_& module) {
-  py::class_<Images>(module, "Images")
-      .def(py::init([](Address data, int64_t image, int64_t channel, int64_t row, int64_t column) {
-        return Images{pointer<float>(data), image, channel, row, column};
+  using Sizes = std::array<int64_t, 4>;
+  py::class_<ConvCall>(module, "ConvCall")
+      .def(py::init([](Address coarse, Sizes coarse_sizes, bool coarse_is_planar, Address fine,
+                       Sizes fine_sizes, bool fine_is_planar, bool allow_bfloat16) {
+        const auto [images, channels, height, width] = coarse_sizes;
+        return ConvCall{{channels, fine_sizes[1], height, width, fine_sizes[2], fine_sizes[3]},
+                        images,
+                        {pointer<float>(coarse), coarse_is_planar},
+                        {pointer<float>(fine), fine_is_planar},
+                        allow_bfloat16};
       }));
+  module.def(
+      "convolve",
+      [](Runtime runtime, const ConvCall& call, bool is_up, Address weight, Address bias) {
+        convolve(runtime, call, is_up ? Direction::up : Direction::down, pointer<const float>(weight),
+                 pointer<const float>(bias));
+      },
+      ReleaseGil());
+  module.def(
+      "conv_weight_gradient",
+      [](Runtime runtime, const ConvCall& call, Address gradient) {
+        weight_gradient(runtime, call, pointer<float>(gradient));
+      },
+      ReleaseGil());
 }

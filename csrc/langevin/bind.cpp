@@ -4,6 +4,10 @@
 #include "langevin/chains.h"
 
 void gaitfast::bind_langevin(py::module_& module) {
+  py::class_<Images>(module, "Images")
+      .def(py::init([](Address data, int64_t image, int64_t channel, int64_t row, int64_t column) {
+        return Images{pointer<float>(data), image, channel, row, column};
+      }));
   py::class_<GeneratorLayer>(module, "GeneratorLayer")
       .def(py::init([](Address weight, int64_t channels, float slope, const std::array<Address, 4>& vectors) {
         const auto vector = [&](int i) { return pointer<const float>(vectors[i]); };

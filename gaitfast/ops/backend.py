@@ -16,6 +16,9 @@ from gaitfast.ops.native import native
 INSTRUCTION_SETS = tuple(name for name, isa in native.Isa.__members__.items() if native.is_supported(isa))
 BACKENDS = (*INSTRUCTION_SETS, "triton", "reference")
 _HAS_TRITON = importlib.util.find_spec("triton") is not None and torch.version.hip is None
+_HAS_AMX: bool = native.has_amx()
+_HAS_FAST_BFLOAT16: bool = native.has_fast_bfloat16()
+_AMX_BATCH = 8  # with fewer rows, reading the weights takes the time, and AMX doesn't shorten that
 
 _forced: str | None = None
 _forked = False
@@ -42,7 +45,8 @@ def use_backend(name: str) -> Iterator[None]:
     """Run the ops of the whole process on one back end, for tests and comparisons.
 
     `name` is an instruction set of this machine ("portable", "avx2", "avx512", "avx512bf16"), which binds
-    CPU tensors; "triton", which takes CPU tensors too, for Triton's interpreter; or "reference", plain PyTorch.
+    CPU tensors; "triton", which takes CPU tensors too, for Triton's interpreter; or "reference", plain
+    PyTorch.
     """
     previous = _forced
     _force(name)
@@ -66,6 +70,19 @@ def select(device: torch.device) -> str:
     return "triton" if device.type == "cuda" and _runs_triton(device) else "reference"
 
 
+def prefers_reference(device: torch.device, batch: int) -> bool:
+    """Whether an op made of matrix products should run in plain PyTorch on a batch of this size.
+
+    Unless a back end is forced, it does where PyTorch has the better instructions: bfloat16 on Intel's AMX,
+    and processors for which we have only the portable kernels.
+    """
+    name = select(device)
+    if _forced is not None or device.type != "cpu":
+        return name == "reference"
+    in_bfloat16 = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu") == torch.bfloat16
+    return name == "portable" or (_HAS_AMX and in_bfloat16 and batch >= _AMX_BATCH)
+
+
 def launcher(op: str, device: torch.device) -> ModuleType:
     """The module that launches `op`'s kernels on `device`. Triton is imported on first use."""
     package = "gaitfast.kernels" if select(device) == "triton" else "gaitfast.ops.cpu"
@@ -77,7 +94,8 @@ def operand_dtype(device: torch.device) -> torch.dtype:
     if not torch.is_autocast_enabled(device.type):
         return torch.float32
     dtype, backend = torch.get_autocast_dtype(device.type), select(device)
-    is_faster = backend == "triton" or (backend == "avx512bf16" and dtype == torch.bfloat16)
+    has_bfloat16 = backend == "avx512bf16" and (_HAS_FAST_BFLOAT16 or _forced is not None)
+    is_faster = backend == "triton" or (has_bfloat16 and dtype == torch.bfloat16)
     return dtype if is_faster else torch.float32
 
 

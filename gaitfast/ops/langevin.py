@@ -148,7 +148,7 @@ def langevin(
 
     if obstacles:
         warnings.warn(f"langevin can't fuse {obstacles[0]}, so it runs through autograd", stacklevel=3)
-    if obstacles or backend.select(z.device) == "reference":
+    if obstacles or backend.prefers_reference(z.device, z.shape[0]):
         return reference.langevin(
             z,
             list(generators),

@@ -177,7 +177,7 @@ def _lstm_obstacle(lstm: nn.LSTM) -> str | None:
 def _takes_reference(features: Tensor, obstacle: str | None) -> bool:
     if obstacle:
         warnings.warn(f"gaitfast can't fuse {obstacle}, so it runs through the reference", stacklevel=3)
-    return obstacle is not None or backend.select(features.device) == "reference"
+    return obstacle is not None or backend.prefers_reference(features.device, features.shape[0])
 
 
 def _parameter(name: str, tensor: Tensor | None, shape: tuple[int, ...], features: Tensor) -> Tensor:

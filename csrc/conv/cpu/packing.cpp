@@ -1,35 +1,9 @@
 #include "conv/cpu/packing.h"
 
-#include <utility>
+#include "simd/transpose.h"
 
 namespace gaitfast::GAITFAST_ISA {
 namespace {
-
-template <int First, int... Lane>
-GAITFAST_INLINE Vec interleave(Vec a, Vec b, std::integer_sequence<int, Lane...>) {
-#ifdef __clang__
-  return __builtin_shufflevector(a, b, (First + Lane / 2 + Lane % 2 * kLanes)...);
-#else
-  return __builtin_shuffle(a, b, IntVec{(First + Lane / 2 + Lane % 2 * kLanes)...});
-#endif
-}
-
-// log₂(kLanes) perfect shuffles.
-GAITFAST_INLINE void transpose(Vec (&rows)[kLanes]) {
-  constexpr int kHalf = kLanes / 2;
-#pragma GCC unroll 4
-  for (int round = 0; round < __builtin_ctz(kLanes); ++round) {
-    Vec next[kLanes];
-#pragma GCC unroll 8
-    for (int i = 0; i < kHalf; ++i) {
-      next[2 * i] = interleave<0>(rows[i], rows[i + kHalf], std::make_integer_sequence<int, kLanes>{});
-      next[2 * i + 1] =
-          interleave<kHalf>(rows[i], rows[i + kHalf], std::make_integer_sequence<int, kLanes>{});
-    }
-#pragma GCC unroll 16
-    for (int i = 0; i < kLanes; ++i) rows[i] = next[i];
-  }
-}
 
 int64_t packed_offset(const WeightStrip& strip, int64_t k) {
   return k / kLanes * strip.group_stride + k % kLanes * kPanel;

@@ -1,7 +1,8 @@
 """Every op in plain PyTorch, in the precision of its arguments: the definition that the kernels are held to."""
 
+from gaitfast.ops.reference.conv import conv_down, conv_up
 from gaitfast.ops.reference.crop import soft_mask_crop
 from gaitfast.ops.reference.langevin import langevin
 from gaitfast.ops.reference.lstm import lstm_gait_feature, lstm_identity_loss
 
-__all__ = ["langevin", "lstm_gait_feature", "lstm_identity_loss", "soft_mask_crop"]
+__all__ = ["conv_down", "conv_up", "langevin", "lstm_gait_feature", "lstm_identity_loss", "soft_mask_crop"]

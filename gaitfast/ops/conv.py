@@ -1,0 +1,145 @@
+"""Convolutions with 4×4 kernels, stride 2 and padding 1, between a fine image and a coarse one.
+
+Going down, going up and the weight gradient are the three derivatives of one trilinear form, so the gradients
+of each are the other two.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gaitfast.ops import backend, reference
+from gaitfast.ops.checks import activation_dtypes, check_tensor
+from gaitfast.ops.cpu import conv as cpu
+from gaitfast.ops.registry import register
+
+
+def _is_channels_last(tensor: Tensor) -> bool:
+    return not tensor.is_contiguous() and tensor.stride(1) == 1
+
+
+def _empty_output(
+    x: Tensor, weight: Tensor, bias: Tensor | None, size: list[int], channels_last: bool, dtype: torch.dtype
+) -> Tensor:
+    shape = (x.shape[0], weight.shape[1 if size[0] > x.shape[2] else 0], *size)
+    layout = torch.channels_last if channels_last else torch.contiguous_format
+    return torch.empty(shape, dtype=torch.float32, device=x.device, memory_format=layout)
+
+
+def _empty_gradient(coarse: Tensor, fine: Tensor, dtype: torch.dtype) -> Tensor:
+    return coarse.new_empty(coarse.shape[1], fine.shape[1], 4, 4)
+
+
+def _convolve_kernel(
+    x: Tensor, weight: Tensor, bias: Tensor | None, size: list[int], channels_last: bool, dtype: torch.dtype
+) -> Tensor:
+    return cpu.convolve(x, weight, bias, dtype, _empty_output(x, weight, bias, size, channels_last, dtype))
+
+
+def _convolve_to(like: Tensor, x: Tensor, weight: Tensor, dtype: torch.dtype) -> Tensor:
+    return _convolve_op(x, weight, None, like.shape[2:], _is_channels_last(like), dtype)
+
+
+class _Convolve(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, *rest: Any) -> Tensor:
+        ctx.dtype = rest[-1]
+        ctx.save_for_backward(x, weight)
+        return _convolve_op(x, weight, *rest)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        x, weight = ctx.saved_tensors
+        needs_x, needs_weight, needs_bias = ctx.needs_input_grad[:3]
+        coarse, fine = (x, grad) if grad.shape[2] > x.shape[2] else (grad, x)
+        return (
+            _convolve_to(x, grad, weight, ctx.dtype) if needs_x else None,
+            _weight_gradient_op(coarse, fine, ctx.dtype) if needs_weight else None,
+            grad.sum((0, 2, 3)) if needs_bias else None,
+            *[None] * 3,
+        )
+
+
+class _WeightGradient(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, coarse: Tensor, fine: Tensor, dtype: torch.dtype) -> Tensor:
+        ctx.dtype = dtype
+        ctx.save_for_backward(coarse, fine)
+        return _weight_gradient_op(coarse, fine, dtype)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None]:
+        coarse, fine = ctx.saved_tensors
+        return _convolve_to(coarse, fine, grad, ctx.dtype), _convolve_to(fine, coarse, grad, ctx.dtype), None
+
+
+# Goes up if the output's `size` is larger than that of `x`, and otherwise down.
+_convolve_op = register(
+    "convolve(Tensor x, Tensor weight, Tensor? bias, SymInt[] size, bool channels_last, ScalarType dtype) "
+    "-> Tensor",
+    _convolve_kernel,
+    _empty_output,
+    _Convolve.apply,
+)
+_weight_gradient_op = register(
+    "conv_weight_gradient(Tensor coarse, Tensor fine, ScalarType dtype) -> Tensor",
+    lambda *args: cpu.weight_gradient(*args, _empty_gradient(*args)),
+    _empty_gradient,
+    _WeightGradient.apply,
+)
+
+
+def runs_natively(x: Tensor) -> bool:
+    """Whether convolutions of this batch take our kernels. On a GPU they take cuDNN's."""
+    return x.device.type == "cpu" and not backend.prefers_reference(x.device, x.shape[0])
+
+
+def convolve(
+    x: Tensor, weight: Tensor, bias: Tensor | None, *, up: bool, channels_last: bool = False
+) -> Tensor:
+    """`conv_up` or `conv_down`, which can be asked for a channels-last result whatever the input's format."""
+    dtypes = activation_dtypes(x)
+    check_tensor("x", x, ("N", "C", "H", "W"), dtypes)
+    channels = (x.shape[1], "Cout") if up else ("Cout", x.shape[1])
+    check_tensor("weight", weight, (*channels, 4, 4), dtypes, x.device)
+    if bias is not None:
+        check_tensor("bias", bias, [weight.shape[1 if up else 0]], dtypes, x.device)
+    if weight.numel() == 0:
+        raise ValueError(f"weight must have at least one channel on each side, not {list(weight.shape)}")
+    least = 1 if up else 2
+    if x.shape[2] < least or x.shape[3] < least:
+        raise ValueError(f"x must be at least {least}×{least} pixels, not {x.shape[2]}×{x.shape[3]}")
+    if not runs_natively(x):
+        return (reference.conv_up if up else reference.conv_down)(x, weight, bias)
+    return _convolve_op(
+        x.float(),
+        weight.float(),
+        None if bias is None else bias.float(),
+        [side * 2 if up else side // 2 for side in x.shape[2:]],
+        channels_last or _is_channels_last(x) or _is_channels_last(weight),
+        backend.operand_dtype(x.device),
+    )
+
+
+def conv_down(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`conv2d(x, weight, bias, stride=2, padding=1)` for 4×4 kernels, with all gradients.
+
+    Args:
+        x: float32 [N, Cin, H, W]. Channels last is fastest.
+        weight: [Cout, Cin, 4, 4].
+        bias: [Cout].
+
+    Returns:
+        [N, Cout, H // 2, W // 2], channels last if `x` or `weight` is. Under autocast the CPU kernels still
+        return float32.
+    """
+    return convolve(x, weight, bias, up=False)
+
+
+def conv_up(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`conv_transpose2d(x, weight, bias, stride=2, padding=1)` for 4×4 kernels, with all gradients.
+
+    As `conv_down`, but `weight` is [Cin, Cout, 4, 4] and the result is [N, Cout, 2H, 2W].
+    """
+    return convolve(x, weight, bias, up=True)
