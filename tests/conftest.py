@@ -7,6 +7,10 @@ import torch
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
 
+# Parallel test workers share the cores, and OpenMP's threads spin while they wait for one.
+if workers := os.environ.get("PYTEST_XDIST_WORKER_COUNT"):
+    torch.set_num_threads(max(1, torch.get_num_threads() // int(workers)))
+
 
 @pytest.fixture(autouse=True)
 def seeded():

@@ -8,12 +8,14 @@ import sys
 
 import typer
 
-from gaitfast.cli import demo, evaluate, prepare, train
+from gaitfast.cli import demo, evaluate, info, prepare, selftest, train
 from gaitfast.cli.console import NoteHandler
 from gaitfast.errors import GaitfastError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command()(demo.demo)
+app.command()(info.info)
+app.command()(selftest.selftest)
 app.command()(prepare.prepare)
 app.command()(train.train)
 app.command()(evaluate.evaluate)

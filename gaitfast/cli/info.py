@@ -1,0 +1,23 @@
+"""`gaitfast info`."""
+
+import json
+from typing import Annotated
+
+import typer
+
+
+def info(as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False) -> None:
+    """Show the back end that each op takes on this machine."""
+    from gaitfast.machine import describe
+
+    facts = describe()
+    if as_json:
+        typer.echo(json.dumps(facts))
+        return
+    typer.echo(f"gaitfast {facts['gaitfast']}, torch {facts['torch']}, {facts['threads']} threads")
+    for device, about in facts["devices"].items():
+        typer.echo(f"\n{device} ({about['name']})")
+        for op, backend in about["backends"].items():
+            typer.echo(f"  {op:<20}{backend}")
+    if not facts["built_with_nvcc"]:
+        typer.echo("\nnvcc was absent at install, so on a GPU soft_mask_crop takes the reference.")
