@@ -100,7 +100,8 @@ def _precisions(op: str, device: torch.device) -> list[str]:
 
 @contextlib.contextmanager
 def _computing_in(precision: str, device: torch.device) -> Iterator[None]:
-    switches = (torch.backends.cudnn.conv, torch.backends.cudnn.rnn)  # type: ignore[attr-defined]
+    cudnn: Any = torch.backends.cudnn
+    switches = cudnn.conv, cudnn.rnn
     before = [switch.fp32_precision for switch in switches]
     half = {"float16": torch.float16, "bfloat16": torch.bfloat16}.get(precision)
     try:

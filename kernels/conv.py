@@ -17,10 +17,10 @@ from .precision import dot, tanh, to_operand
 
 @triton.jit
 def pack_kernel(
-    weights,  # [V, CIN, COUT, 4, 4]
-    scales,  # [V, COUT]
-    up,  # [V, phase y, phase x, COUT, tap y, tap x, CIN]; the first layer has 4 phases and 1 tap
-    down,  # [V, CIN, 4, 4, COUT]
+    weights: tl.tensor,  # [V, CIN, COUT, 4, 4]
+    scales: tl.tensor,  # [V, COUT]
+    up: tl.tensor,  # [V, phase y, phase x, COUT, tap y, tap x, CIN]; the first layer has 4 phases and 1 tap
+    down: tl.tensor,  # [V, CIN, 4, 4, COUT]
     CIN: tl.constexpr,
     COUT: tl.constexpr,
     FIRST: tl.constexpr,
@@ -28,7 +28,7 @@ def pack_kernel(
     BLOCK_IN: tl.constexpr,
     BLOCK_OUT: tl.constexpr,
     OVERLAP: tl.constexpr,
-):
+) -> None:
     await_previous(OVERLAP)
     view = tl.program_id(2).to(tl.int64)
     ci = (tl.program_id(0) * BLOCK_IN + tl.arange(0, BLOCK_IN))[:, None, None].to(tl.int64)
@@ -47,10 +47,10 @@ def pack_kernel(
 
 @triton.jit
 def _up_product(
-    inputs,
-    weights,
-    vectors,
-    batch,
+    inputs: tl.tensor,
+    weights: tl.tensor,
+    vectors: tl.tensor,
+    batch: tl.tensor,
     SIDE: tl.constexpr,
     CIN: tl.constexpr,
     COUT: tl.constexpr,
@@ -59,7 +59,7 @@ def _up_product(
     BLOCK_M: tl.constexpr,
     BLOCK_N: tl.constexpr,
     BLOCK_K: tl.constexpr,
-):
+) -> tuple[tl.tensor, ...]:
     """This program's tile of sums with their bias, and whether each exists.
 
     Each sum's place in the output follows as the image and pixel of its row, and the pixel and channel of its
@@ -113,12 +113,12 @@ def _up_product(
 
 @triton.jit(do_not_specialize=["batch"])
 def up_kernel(
-    inputs,
-    weights,
-    vectors,  # [5, V, COUT]: scale (already in the weights), shift, post scale, post shift, slope
-    outputs,
-    gates,  # int8, like outputs: whether the activation's input was positive
-    batch,
+    inputs: tl.tensor,
+    weights: tl.tensor,
+    vectors: tl.tensor,  # [5, V, COUT]: scale (already in the weights), shift, post scale, post shift, slope
+    outputs: tl.tensor,
+    gates: tl.tensor,  # int8, like outputs: whether the activation's input was positive
+    batch: tl.tensor,
     SIDE: tl.constexpr,
     CIN: tl.constexpr,
     COUT: tl.constexpr,
@@ -129,7 +129,7 @@ def up_kernel(
     BLOCK_N: tl.constexpr,
     BLOCK_K: tl.constexpr,
     OVERLAP: tl.constexpr,
-):
+) -> None:
     """A hidden layer, with its bias, batch norm and activation."""
     await_previous(OVERLAP)
     sums, exists, image, row_pixel, column_pixel, channel = _up_product(
@@ -148,14 +148,14 @@ def up_kernel(
 
 @triton.jit(do_not_specialize=["batch"])
 def residual_kernel(
-    inputs,
-    weights,
-    vectors,
-    squashes,  # [V]: 0 for none, 1 for sigmoid, 2 for tanh
-    targets,  # [V, B, COUT, side, side]
-    mask,  # like targets, or None
-    outputs,  # GAIN · σ² · ∂energy / ∂(this layer's sums)
-    batch,
+    inputs: tl.tensor,
+    weights: tl.tensor,
+    vectors: tl.tensor,
+    squashes: tl.tensor,  # [V]: 0 for none, 1 for sigmoid, 2 for tanh
+    targets: tl.tensor,  # [V, B, COUT, side, side]
+    mask: tl.tensor,  # like targets, or None
+    outputs: tl.tensor,  # GAIN · σ² · ∂energy / ∂(this layer's sums)
+    batch: tl.tensor,
     SIDE: tl.constexpr,
     CIN: tl.constexpr,
     COUT: tl.constexpr,
@@ -166,7 +166,7 @@ def residual_kernel(
     BLOCK_N: tl.constexpr,
     BLOCK_K: tl.constexpr,
     OVERLAP: tl.constexpr,
-):
+) -> None:
     """The last layer, up to the gradient of the masked squared error."""
     await_previous(OVERLAP)
     sums, exists, image, row_pixel, column_pixel, channel = _up_product(
@@ -193,12 +193,12 @@ def residual_kernel(
 
 @triton.jit(do_not_specialize=["batch"])
 def down_kernel(
-    gradients,  # with respect to this layer's sums
-    weights,
-    vectors,  # of the layer before; None for the first layer
-    gates,  # the same
-    outputs,  # with respect to the sums of the layer before; for the first, float32 [parts, V, B, CIN]
-    batch,
+    gradients: tl.tensor,  # with respect to this layer's sums
+    weights: tl.tensor,
+    vectors: tl.tensor,  # of the layer before; None for the first layer
+    gates: tl.tensor,  # the same
+    outputs: tl.tensor,  # like gates; for the first layer, float32 [PARTS, V, B, CIN]
+    batch: tl.tensor,
     SIDE: tl.constexpr,
     CIN: tl.constexpr,
     COUT: tl.constexpr,
@@ -209,8 +209,8 @@ def down_kernel(
     BLOCK_N: tl.constexpr,
     BLOCK_K: tl.constexpr,
     OVERLAP: tl.constexpr,
-):
-    """A layer's input gradient. The first layer has few rows and a long depth, so PARTS programs share that."""
+) -> None:
+    """A layer's input gradient. PARTS programs share the first layer's depth, as it has few rows."""
     await_previous(OVERLAP)
     OUT: tl.constexpr = 4 if SIDE == 1 else 2 * SIDE
     DEPTH: tl.constexpr = 16 * COUT

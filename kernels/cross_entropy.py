@@ -9,17 +9,17 @@ from .recurrence import load_lengths
 
 @triton.jit(do_not_specialize=["clips", "frames"])
 def coefficients_kernel(
-    lengths,
-    step_weights,  # [clips, T], or None for t²
-    coefficients,  # [T · batch]: each row's weight in the loss
-    unit,  # []: gradients are carried as multiples of this
-    clips,
-    batch,
-    frames,
+    lengths: tl.tensor,
+    step_weights: tl.tensor,  # [clips, T], or None for t²
+    coefficients: tl.tensor,  # [T · batch]: each row's weight in the loss
+    unit: tl.tensor,  # []: gradients are carried as multiples of this
+    clips: tl.tensor,
+    batch: tl.tensor,
+    frames: tl.tensor,
     PEAK: tl.constexpr,
     BLOCK: tl.constexpr,
     OVERLAP: tl.constexpr,
-):
+) -> None:
     """One program."""
     await_previous(OVERLAP)
     largest = tl.full((BLOCK,), 1e-30, tl.float32)
@@ -39,19 +39,19 @@ def coefficients_kernel(
 
 @triton.jit(do_not_specialize=["clips"])
 def cross_entropy_kernel(
-    logits,  # [rows, WIDTH], some of the rows; replaced by their gradients, with zeros past CLASSES
-    labels,
-    coefficients,
-    unit,
-    losses,  # [T · batch]
-    first_row,
-    clips,
-    batch,
+    logits: tl.tensor,  # [rows, WIDTH], from first_row; replaced by their gradients, zero past CLASSES
+    labels: tl.tensor,
+    coefficients: tl.tensor,
+    unit: tl.tensor,
+    losses: tl.tensor,  # [T · batch]
+    first_row: tl.tensor,
+    clips: tl.tensor,
+    batch: tl.tensor,
     CLASSES: tl.constexpr,
     WIDTH: tl.constexpr,
     BLOCK: tl.constexpr,
     OVERLAP: tl.constexpr,
-):
+) -> None:
     await_previous(OVERLAP)
     logits += tl.program_id(0).to(tl.int64) * WIDTH
     row = first_row + tl.program_id(0)

@@ -71,8 +71,8 @@ class Workspace:
 
 _Workspace = TypeVar("_Workspace", bound=Workspace)
 _lock = threading.RLock()
-_kept: OrderedDict[Hashable, Any] = OrderedDict()
-_compiled: set[Hashable] = set()
+_kept: OrderedDict[tuple[Any, ...], Any] = OrderedDict()
+_compiled: set[tuple[Any, ...]] = set()
 
 
 def _build(

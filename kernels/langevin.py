@@ -22,7 +22,7 @@ _COMPONENTS = 16  # of z, for each program of the update
 
 
 @triton.jit
-def _normal(seed, chain, step, component):
+def _normal(seed: tl.tensor, chain: tl.tensor, step: tl.tensor, component: tl.tensor) -> tl.tensor:
     """The noise of gaitfast.ops.reference.noise."""
     zero = tl.zeros(component.shape, tl.uint32)
     first, second, _, _ = tl.philox(
@@ -39,19 +39,19 @@ def _normal(seed, chain, step, component):
 
 @triton.jit(do_not_specialize=["parts"])
 def update_kernel(
-    z,  # [B, WIDTH], zero past LATENT
-    gradients,  # [parts, B, WIDTH]
-    rates,  # of the likelihood's gradient, the prior's and the noise
-    seed,
-    chain_ids,
-    step_numbers,  # one for each program, which counts it up
-    parts,
+    z: tl.tensor,  # [B, WIDTH], zero past LATENT
+    gradients: tl.tensor,  # [parts, B, WIDTH]
+    rates: tl.tensor,  # of the likelihood's gradient, the prior's and the noise
+    seed: tl.tensor,
+    chain_ids: tl.tensor,
+    step_numbers: tl.tensor,  # one for each program, which counts it up
+    parts: tl.tensor,
     LATENT: tl.constexpr,
     WIDTH: tl.constexpr,
     BLOCK_PARTS: tl.constexpr,
     BLOCK: tl.constexpr,
     OVERLAP: tl.constexpr,
-):
+) -> None:
     """MvGSR eq. 5."""
     await_previous(OVERLAP)
     chain = tl.program_id(0).to(tl.int64)
@@ -179,7 +179,7 @@ class ChainWorkspace(Workspace):
         layer, shape = self.layers[index], self._shape(self.layers[index], size)
         tile, is_shared = tiles.up(shape)
         cells, phases = (1, 16) if index == 0 else ((layer.side + is_shared) ** 2, 4)
-        grid = (tile.count(self.batch * cells, phases * shape.outputs), self.views)
+        grid = (tile.programs(self.batch * cells, phases * shape.outputs), self.views)
         operands = (self.layers[index - 1].outputs if index else self.z, layer.up, layer.vectors)
         constants = {**shape.constants(), **tile.constants(), "SHARED": is_shared}
         if layer.gates is None:
@@ -197,7 +197,7 @@ class ChainWorkspace(Workspace):
         tile, parts = tiles.down(shape)
         return Launch(
             conv.down_kernel,
-            (tile.count(self.batch * layer.side**2, shape.inputs), self.views, parts),
+            (tile.programs(self.batch * layer.side**2, shape.inputs), self.views, parts),
             *(layer.outputs, layer.down),
             *((before.vectors, before.gates, before.outputs) if index else (None, None, self.z_gradients)),
             self.batch,
@@ -271,7 +271,7 @@ def describe(generators: list[Generator], is_masked: bool, mode: str) -> Model:
 
 def langevin(generators: list[Generator], chains: Chains) -> Tensor:
     device, count = chains.z.device, len(chains.z)
-    mode = dot_mode(chains.dtype, torch.backends.cudnn.conv, device)
+    mode = dot_mode(chains.dtype, torch.backends.cudnn.conv, device)  # type: ignore[attr-defined]
     model = describe(generators, chains.mask is not None, mode)
     per_chain = len(generators) * sum(width << 2 * i + 4 for i, width in enumerate(model.padded_widths()[1:]))
     batch = triton.cdiv(count, triton.cdiv(count, max(1, _BLOCK_ACTIVATIONS // per_chain)))

@@ -13,7 +13,7 @@ Step = Callable[[], object]
 
 
 @triton.jit
-def await_previous(OVERLAP: tl.constexpr):
+def await_previous(OVERLAP: tl.constexpr) -> None:
     """Every kernel's first statement. With OVERLAP a kernel starts while the one before it still runs."""
     if OVERLAP:
         gdc_wait()

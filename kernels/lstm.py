@@ -99,7 +99,7 @@ class LstmWorkspace(Workspace):
         constants = {"LAYERS": model.layers, "HIDDEN": model.hidden, "DOT": model.mode, **tile.constants()}
         for wave in range(self.frames + model.layers - 1):
             first, last = max(0, wave - self.frames + 1), min(wave, model.layers - 1)
-            grid = (tile.count(self.batch, columns), last - first + 1)
+            grid = (tile.programs(self.batch, columns), last - first + 1)
             sizes = (wave, first, self.clips, self.batch, self.frames)
             launches.append(Launch(kernel, grid, self.operands, *buffers, *sizes, **constants))
         return launches
@@ -197,7 +197,7 @@ class LstmWorkspace(Workspace):
             model.hidden,
             *(self.lengths, self.cells, gates, self.mean_gradients, self.carries),
         )
-        launches = [
+        launches: list[Step] = [
             *reversed(waves),
             matmul(
                 gates[0], self.parameters[0], self.input_gradients.flatten(0, 1), model.mode, scale=self.unit

@@ -11,33 +11,33 @@ from .precision import dot, to_operand
 
 @triton.jit(do_not_specialize=["accumulate"])
 def matmul_kernel(
-    a,
-    b,
-    out,
-    bias,
-    row_sums,
-    scale,
-    accumulate,
-    a_rows,
-    a_columns,
-    b_rows,
-    b_columns,
-    out_rows,
-    out_columns,
-    a_stack,
-    a_row,
-    a_column,
-    b_stack,
-    b_row,
-    b_column,
-    out_stack,
-    out_row,
+    a: tl.tensor,
+    b: tl.tensor,
+    out: tl.tensor,
+    bias: tl.tensor,
+    row_sums: tl.tensor,
+    scale: tl.tensor,
+    accumulate: tl.tensor,
+    a_rows: tl.tensor,
+    a_columns: tl.tensor,
+    b_rows: tl.tensor,
+    b_columns: tl.tensor,
+    out_rows: tl.tensor,
+    out_columns: tl.tensor,
+    a_stack: tl.tensor,
+    a_row: tl.tensor,
+    a_column: tl.tensor,
+    b_stack: tl.tensor,
+    b_row: tl.tensor,
+    b_column: tl.tensor,
+    out_stack: tl.tensor,
+    out_row: tl.tensor,
     DOT: tl.constexpr,
     BLOCK_M: tl.constexpr,
     BLOCK_N: tl.constexpr,
     BLOCK_K: tl.constexpr,
     OVERLAP: tl.constexpr,
-):
+) -> None:
     await_previous(OVERLAP)
     stack = tl.program_id(1).to(tl.int64)
     column_blocks = tl.cdiv(out_columns, BLOCK_N)
@@ -74,7 +74,7 @@ def matmul_kernel(
 
 
 @triton.jit
-def _write(to, values, mask, accumulate):
+def _write(to: tl.tensor, values: tl.tensor, mask: tl.tensor, accumulate: tl.tensor) -> None:
     if accumulate:
         values += tl.load(to, mask, 0.0)
         tl.debug_barrier()  # warps that hold a copy of an element have read it before one writes it
@@ -94,13 +94,13 @@ def matmul(
 ) -> Launch:
     """`out = scale · (a @ b + bias)` and `row_sums = scale · a.sum(-1)`, for matrices or stacks of them.
 
-    Sizes needn't agree: operands count as zero past their edges. In a stack, `row_sums` advances as `out` does.
+    Sizes needn't agree: operands are zero past their edges. In a stack, `row_sums` advances as `out` does.
     """
     tile, stacks = tiles.matmul(mode), len(out) if out.dim() == 3 else 1
     a_strides, b_strides, out_strides = ((0, *matrix.stride())[-3:] for matrix in (a, b, out))
     return Launch(
         matmul_kernel,
-        (tile.count(*out.shape[-2:]), stacks),
+        (tile.programs(*out.shape[-2:]), stacks),
         *(a, b, out, bias, row_sums, scale, int(accumulate)),
         *(*a.shape[-2:], *b.shape[-2:], *out.shape[-2:], *a_strides, *b_strides, *out_strides[:2]),
         DOT=mode,

@@ -26,25 +26,25 @@ def storage_dtype(mode: str) -> torch.dtype:
 
 
 @triton.jit
-def to_operand(x, DOT: tl.constexpr):
+def to_operand(x: tl.tensor, DOT: tl.constexpr) -> tl.tensor:
     if DOT == "fp16":
         x = x.to(tl.float16)
     elif DOT == "bf16":
         x = x.to(tl.bfloat16)
     elif DOT == "tf32":
-        # Tensor cores cut the low bits off, which would shrink every product. The carry must not unmake a NaN.
+        # Tensor cores cut the low bits off, which would shrink every product. A NaN must not carry over.
         rounded = ((x.to(tl.int32, bitcast=True) + 0x1000) & -0x2000).to(tl.float32, bitcast=True)
         x = tl.where(x == x, rounded, x)
     return x
 
 
 @triton.jit
-def dot(a, b, sums, DOT: tl.constexpr):
+def dot(a: tl.tensor, b: tl.tensor, sums: tl.tensor, DOT: tl.constexpr) -> tl.tensor:
     return tl.dot(a, b, sums, input_precision="tf32x3" if DOT == "tf32x3" else "tf32")
 
 
 @triton.jit
-def tanh(x):
+def tanh(x: tl.tensor) -> tl.tensor:
     """Without libdevice, which the interpreter lacks. The series keeps small values' relative precision."""
     square = x * x
     series = x + x * square * (-1 / 3 + square * (2 / 15 + square * (-17 / 315 + square * (62 / 2835))))

@@ -12,7 +12,9 @@ from .precision import dot, tanh, to_operand
 
 
 @triton.jit
-def load_lengths(lengths, clip, clips, frames):
+def load_lengths(
+    lengths: tl.tensor, clip: tl.tensor, clips: tl.tensor, frames: tl.tensor
+) -> tuple[tl.tensor, tl.tensor]:
     """Each clip's length, 0 for the batch's padding; and whether it was out of range, and so replaced."""
     length = tl.load(lengths + clip, clip < clips, 0)
     is_bad = (clip < clips) & ((length < 1) | (length > frames))
@@ -21,16 +23,16 @@ def load_lengths(lengths, clip, clips, frames):
 
 @triton.jit(do_not_specialize=["clips", "frames"])
 def inputs_kernel(
-    features,  # [clips, T, INPUTS]
-    lengths,
-    inputs,  # [T, batch, INPUTS]: zero for padding, NaN for a clip whose length is bad
-    clips,
-    batch,
-    frames,
+    features: tl.tensor,  # [clips, T, INPUTS]
+    lengths: tl.tensor,
+    inputs: tl.tensor,  # [T, batch, INPUTS]: zero for padding, NaN for a clip whose length is bad
+    clips: tl.tensor,
+    batch: tl.tensor,
+    frames: tl.tensor,
     INPUTS: tl.constexpr,
     BLOCK: tl.constexpr,
     OVERLAP: tl.constexpr,
-):
+) -> None:
     await_previous(OVERLAP)
     row = tl.program_id(0).to(tl.int64) * 16 + tl.arange(0, 16)[:, None]
     t, clip = row // batch, row % batch
@@ -42,34 +44,47 @@ def inputs_kernel(
 
 @triton.jit
 def operands_kernel(
-    parameters, operands, count, DOT: tl.constexpr, BLOCK: tl.constexpr, OVERLAP: tl.constexpr
-):
+    parameters: tl.tensor,
+    operands: tl.tensor,
+    count: tl.tensor,
+    DOT: tl.constexpr,
+    BLOCK: tl.constexpr,
+    OVERLAP: tl.constexpr,
+) -> None:
     await_previous(OVERLAP)
     at = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     tl.store(operands + at, to_operand(tl.load(parameters + at, at < count), DOT), at < count)
 
 
 @triton.jit
-def _gate_input(projected, biases, is_first, is_unit, exists, GATE: tl.constexpr, HIDDEN: tl.constexpr):
+def _gate_input(
+    projected: tl.tensor,
+    biases: tl.tensor,
+    is_first: tl.tensor,
+    is_unit: tl.tensor,
+    exists: tl.tensor,
+    GATE: tl.constexpr,
+    HIDDEN: tl.constexpr,
+) -> tl.tensor:
     bias = tl.load(biases + GATE * HIDDEN, is_unit, 0.0) + tl.load(biases + (4 + GATE) * HIDDEN, is_unit, 0.0)
     return bias + tl.load(projected + GATE * HIDDEN, exists & is_first, 0.0)
 
 
 @triton.jit(do_not_specialize=["wave", "first_layer", "clips", "frames"])
 def forward_kernel(
-    weights,
-    parameters,  # like weights, but float32, for the biases
-    projected,  # [T, batch, 4 HIDDEN]: the first layer's inputs times its weight_ih
-    lengths,
-    hidden,  # [LAYERS, T + 1, batch, HIDDEN], zero at time 0
-    cells,  # [LAYERS, T, batch, HIDDEN]
-    gates,  # [LAYERS, T, batch, 4 HIDDEN], or None if no backward follows
-    means,  # [T, batch, HIDDEN]: GaitNet eq. 7, which stands still once a clip has ended
-    wave,
-    first_layer,
-    clips,
-    batch,
-    frames,
+    weights: tl.tensor,
+    parameters: tl.tensor,  # like weights, but float32, for the biases
+    projected: tl.tensor,  # [T, batch, 4 HIDDEN]: the first layer's inputs times its weight_ih
+    lengths: tl.tensor,
+    hidden: tl.tensor,  # [LAYERS, T + 1, batch, HIDDEN], zero at time 0
+    cells: tl.tensor,  # [LAYERS, T, batch, HIDDEN]
+    gates: tl.tensor,  # [LAYERS, T, batch, 4 HIDDEN], or None if no backward follows
+    means: tl.tensor,  # [T, batch, HIDDEN]: GaitNet eq. 7, which stands still once a clip has ended
+    wave: tl.tensor,
+    first_layer: tl.tensor,
+    clips: tl.tensor,
+    batch: tl.tensor,
+    frames: tl.tensor,
     LAYERS: tl.constexpr,
     HIDDEN: tl.constexpr,
     DOT: tl.constexpr,
@@ -77,7 +92,7 @@ def forward_kernel(
     BLOCK_N: tl.constexpr,
     BLOCK_K: tl.constexpr,
     OVERLAP: tl.constexpr,
-):
+) -> None:
     await_previous(OVERLAP)
     UNITS: tl.constexpr = BLOCK_N // 4
     UNIT_BLOCKS: tl.constexpr = (HIDDEN + UNITS - 1) // UNITS
@@ -142,17 +157,17 @@ def forward_kernel(
 
 @triton.jit(do_not_specialize=["wave", "first_layer", "clips", "frames"])
 def backward_kernel(
-    weights,
-    lengths,
-    cells,
-    gates,  # each step's activations are replaced by the gradients of its gates' inputs
-    mean_gradients,  # [T, batch, HIDDEN]
-    carries,  # [2, LAYERS + 1, batch, HIDDEN], by the parity of t: what each cell and the mean hand to step t − 1
-    wave,
-    first_layer,
-    clips,
-    batch,
-    frames,
+    weights: tl.tensor,
+    lengths: tl.tensor,
+    cells: tl.tensor,
+    gates: tl.tensor,  # each step's activations are replaced by the gradients of its gates' inputs
+    mean_gradients: tl.tensor,  # [T, batch, HIDDEN]
+    carries: tl.tensor,  # [2, LAYERS + 1, batch, HIDDEN], by t % 2: what cells and mean hand to t − 1
+    wave: tl.tensor,
+    first_layer: tl.tensor,
+    clips: tl.tensor,
+    batch: tl.tensor,
+    frames: tl.tensor,
     LAYERS: tl.constexpr,
     HIDDEN: tl.constexpr,
     DOT: tl.constexpr,
@@ -160,7 +175,7 @@ def backward_kernel(
     BLOCK_N: tl.constexpr,
     BLOCK_K: tl.constexpr,
     OVERLAP: tl.constexpr,
-):
+) -> None:
     await_previous(OVERLAP)
     UNIT_BLOCKS: tl.constexpr = (HIDDEN + BLOCK_N - 1) // BLOCK_N
     BLOCKS: tl.constexpr = (HIDDEN + BLOCK_K - 1) // BLOCK_K

@@ -19,7 +19,7 @@ class Tile(NamedTuple):
     stages: int
     registers: int | None = None  # a cap, so that two programs fit one multiprocessor
 
-    def count(self, rows: int, columns: int) -> int:
+    def programs(self, rows: int, columns: int) -> int:
         return triton.cdiv(rows, self.rows) * triton.cdiv(columns, self.columns)
 
     def constants(self) -> dict[str, Any]:

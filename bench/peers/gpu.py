@@ -79,7 +79,7 @@ def graphed_chain(
 
 
 def persistent_cudnn_step(problem: lstm.Problem) -> Work:
-    """The loss on a stack of single-layer float16 LSTMs, for which PyTorch picks cuDNN's persistent kernel."""
+    """The loss on a stack of single-layer float16 LSTMs, which PyTorch gives cuDNN's persistent kernel."""
     source = problem.lstm
     widths = [source.input_size] + [source.hidden_size] * (source.num_layers - 1)
     stack = nn.ModuleList(nn.LSTM(width, source.hidden_size) for width in widths).to("cuda", torch.float16)

@@ -41,9 +41,9 @@ def _kernel(
 
 
 _op = register(
-    "langevin(Tensor[] weights, float[] slopes, Tensor?[] vectors, int[] squashes, Tensor z, Tensor targets, "
-    "Tensor? mask, Tensor chain_ids, Tensor seed, SymInt first_step, SymInt steps, float step_size, float sigma, "
-    "float noise, ScalarType dtype) -> Tensor",
+    "langevin(Tensor[] weights, float[] slopes, Tensor?[] vectors, int[] squashes, Tensor z, "
+    "Tensor targets, Tensor? mask, Tensor chain_ids, Tensor seed, SymInt first_step, SymInt steps, "
+    "float step_size, float sigma, float noise, ScalarType dtype) -> Tensor",
     _kernel,
     lambda weights, slopes, vectors, squashes, z, *rest: z.new_empty(z.shape),
     replays_graphs=True,

@@ -9,5 +9,5 @@ try:
     native: Any = importlib.import_module("gaitfast._native")
 except ImportError as error:
     raise ImportError(
-        f"gaitfast's compiled module can't be loaded ({error}). Run `pip install .` in the checkout to build it."
+        f"gaitfast's compiled module can't be loaded ({error}). Build it with `pip install .`"
     ) from error

@@ -1,6 +1,7 @@
 """Small random problems, and the measure of error that the op tests share."""
 
 import copy
+from itertools import pairwise
 
 import torch
 from torch import nn
@@ -39,7 +40,7 @@ def batch_norm(width):
 def generator(widths, between=lambda width: [nn.ReLU()], last=nn.Sigmoid, bias=True):
     """Weights keep the activations' scale, so that every layer matters to the result."""
     modules = []
-    for index, (inputs, outputs) in enumerate(zip(widths, widths[1:], strict=False)):
+    for index, (inputs, outputs) in enumerate(pairwise(widths)):
         conv = nn.ConvTranspose2d(inputs, outputs, 4, *((2, 1) if index else (1, 0)), bias=bias)
         nn.init.normal_(conv.weight, 0, ((4 if index else 1) * inputs) ** -0.5)
         modules += [*(between(inputs) if index else []), conv]

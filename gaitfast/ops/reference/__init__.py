@@ -1,4 +1,4 @@
-"""Every op in plain PyTorch, in the precision of its arguments: the definition that the kernels are held to."""
+"""Every op in plain PyTorch, in the precision of its arguments: what the kernels are held to."""
 
 from gaitfast.ops.reference.conv import conv_down, conv_up
 from gaitfast.ops.reference.crop import soft_mask_crop
