@@ -1,4 +1,4 @@
-// The two per-pixel steps of preparing silhouettes. Both skip the flat stretches that make up most of one.
+// The per-pixel steps of preparing silhouettes. They skip the flat stretches that make up most of one.
 #pragma once
 
 #include <cstddef>
@@ -11,6 +11,15 @@ namespace gaitfast {
 // Undoes PNG's row filters for 8-bit grey. Returns false at a filter type that PNG doesn't define.
 // rows: [height, 1 + width], each led by its filter type. image: [height, width], written.
 bool unfilter_png(const uint8_t* rows, uint8_t* image, size_t height, size_t width);
+
+// The rectangle [x1, x2) x [y1, y2) around the pixels that aren't black, and the brightest value: 0 if none.
+struct Bounds {
+  int32_t x1, y1, x2, y2;
+  uint8_t peak;
+};
+
+// mask: [height, width].
+Bounds find_bounds(const uint8_t* mask, int32_t height, int32_t width);
 
 // Foreground pixels [x1, x2) of row y. Runs that touch, diagonally too, share a blob.
 struct Run {

@@ -1,18 +1,18 @@
 """Turns the masks of one walk, and its colour frames if it has any, into aligned frames and a GEI."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
 import torch
 
-from gaitfast import _native, ops
+from gaitfast import ops
 from gaitfast.data.bodies import find_bodies
 from gaitfast.data.skips import Skip, UnusableFrame
 from gaitfast.data.store import Walk
 from gaitfast.data.writer import AlignedWalk
+from gaitfast.ops.native import native
 
 SIZE = (64, 64)
 MIN_FRAMES = 5
@@ -26,8 +26,7 @@ OTHER_SIZE = "its mask has another size"
 TOO_SHORT = f"fewer than {MIN_FRAMES} usable frames"
 
 
-@dataclass(frozen=True)
-class Shot:
+class Shot(NamedTuple):
     """One moment of a walk. Its images are read on demand, and reading may raise `UnusableFrame`."""
 
     name: str
@@ -35,8 +34,7 @@ class Shot:
     frame: Callable[[], np.ndarray] | None  # uint8 [H, W, 3]; None for a silhouette
 
 
-@dataclass(frozen=True)
-class _Patch:
+class _Patch(NamedTuple):
     """The part of a shot's mask that isn't black."""
 
     shot: Shot
@@ -46,8 +44,7 @@ class _Patch:
     frame_shape: tuple[int, ...]
 
 
-@dataclass(frozen=True)
-class _Cutout:
+class _Cutout(NamedTuple):
     """The walker alone, with the box in the cutout's own pixels."""
 
     mask: np.ndarray
@@ -97,19 +94,18 @@ def _blocks(shots: Iterable[Shot], skips: list[Skip]) -> Iterator[list[_Patch]]:
 
 def _read_patch(shot: Shot) -> _Patch:
     mask = shot.mask()
-    x, y, width, height = cv2.boundingRect(mask)
-    if width == 0:
+    x1, y1, x2, y2, peak = native.find_bounds(mask)
+    if peak == 0:
         raise UnusableFrame(BLANK)
-    pixels = mask[y : y + height, x : x + width].copy()
-    peak = pixels.max()
+    pixels = mask[y1:y2, x1:x2].copy()
     if peak < 255 and np.count_nonzero(pixels) == np.count_nonzero(pixels == peak):  # 0/1, or one colour
         pixels[pixels > 0] = 255
-    if width == mask.shape[1] and (pixels[:, [0, -1]] > 16).sum() > 1.5 * len(mask):
+    if x2 - x1 == mask.shape[1] and (pixels[:, [0, -1]] > 16).sum() > 1.5 * len(mask):
         raise UnusableFrame(NOT_A_MASK)
-    runs = _native.label_runs(pixels)
+    runs = native.label_runs(pixels)
     if len(runs) == 0:
         raise UnusableFrame(BLANK)
-    return _Patch(shot, pixels, runs, (x, y), mask.shape)
+    return _Patch(shot, pixels, runs, (x1, y1), mask.shape)
 
 
 def _align_block(patches: list[_Patch], skips: list[Skip]) -> Iterator[tuple[np.ndarray, np.ndarray | None]]:

@@ -1,14 +1,14 @@
 """Streams the members of zip and tar archives."""
 
+import io
 import lzma
 import re
 import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, cast
 
 SUFFIX = re.compile(r"\.(zip|tar|tgz|tar\.(gz|bz2|xz))$", re.IGNORECASE)
 # zipfile raises RuntimeError for a password or an unknown compression, and ValueError for a bad name.
@@ -22,9 +22,10 @@ ERRORS = (
     ValueError,
 )
 
-# Name, size, and a function that opens the member until the next is taken; None for a link.
-Member = tuple[str, int, Callable[[], Any] | None]
+# Name, size, and `read(count)`, good for `size` bytes until the next member is taken; None for a link.
+Member = tuple[str, int, Callable[[int], bytes] | None]
 
+_TAR_BUFFER = 2**20
 _MAX_TAR_PADDING = 2**24
 
 
@@ -44,16 +45,19 @@ def _zip_members(file: IO[bytes]) -> Iterator[Member]:
     with zipfile.ZipFile(file) as archive:
         for info in archive.infolist():
             if not info.filename.endswith(("/", "\\")):
-                yield info.filename, info.file_size, partial(archive.open, info)
+                with archive.open(info) as member:
+                    yield info.filename, info.file_size, member.read
 
 
 def _tar_members(file: IO[bytes]) -> Iterator[Member]:
     with tarfile.open(fileobj=file) as archive:
+        # Buffered, since a decompressor seeks slowly. It stands at a member's data once its header is read.
+        stream = archive.fileobj = io.BufferedReader(cast(io.RawIOBase, archive.fileobj), _TAR_BUFFER)
         while (info := archive.next()) is not None:
             archive.members.clear()  # type: ignore[attr-defined]  # or it remembers every member
             if not info.isdir():
-                yield info.name, info.size, partial(archive.extractfile, info) if info.isfile() else None
+                yield info.name, info.size, stream.read if info.isfile() and not info.issparse() else None
         # tarfile takes a damaged or missing header for the end, and stops short of gzip's checksum.
-        padding = archive.fileobj.read(_MAX_TAR_PADDING)  # type: ignore[union-attr]
+        padding = stream.read(_MAX_TAR_PADDING)
         if not padding or padding.strip(b"\0"):
             raise tarfile.ReadError("its members break off before its end mark")

@@ -11,7 +11,8 @@ import numpy as np
 
 MIN_HEIGHT_PIXELS = 12
 MIN_PART_AREA = 0.003  # a head is about 0.012, a shoe 0.005
-MIN_PART_THICKNESS = 0.025  # area over longest side: less is a streak
+MIN_LIMB_COMPACTNESS = 0.1  # area over the square of the longest side: less is a streak
+MIN_HEAD_COMPACTNESS = 0.2
 GAP_PER_AREA = 18  # the larger a piece, the farther from the body it may lie
 MAX_PART_GAP = 0.25
 MAX_HEAD_OFFSET = 0.06  # from the body's axis
@@ -19,6 +20,7 @@ MAX_ARM_OFFSET = 0.15
 MAX_FOOT_OFFSET = 0.35
 FOOT_ZONE = 0.15
 MAX_SCRAP_GAP = 0.12  # a hand is as small as a speck: this near, it stays in view but doesn't move the box
+MAX_SCRAP_LENGTH = 0.45  # an arm
 MIN_ROW_WIDTH = 0.02
 HEIGHT_TOLERANCE = 0.05
 MIN_FILL = 0.4  # of the walk's median
@@ -42,32 +44,34 @@ def find_bodies(runs: Sequence[np.ndarray], origins: np.ndarray, shapes: np.ndar
     """Locates one walker in each of T frames.
 
     Args:
-        runs: each frame's `_native.label_runs`, none of them empty.
+        runs: each frame's `native.label_runs`, none of them empty.
         origins: `[T, 2]`, the x and y in the frame from which its runs count.
         shapes: `[T, 2]`, each frame's height and width.
     """
     count = len(runs)
     lengths = np.array([len(frame_runs) for frame_runs in runs])
+    starts = np.cumsum(lengths) - lengths
     frame = np.repeat(np.arange(count), lengths)
     y, x1, x2, blob = np.concatenate(runs).T.astype(np.int64, order="C")
-    blob_counts = np.maximum.reduceat(blob, np.cumsum(lengths) - lengths) + 1
-    blob += (np.cumsum(blob_counts) - blob_counts)[frame]
+    blob_counts = np.maximum.reduceat(blob, starts) + 1
+    blob += (np.cumsum(blob_counts) - blob_counts).repeat(lengths)
     blobs = _Blobs(np.repeat(np.arange(count), blob_counts), blob, y, x1, x2)
     parts, height = blobs.body_parts()
 
     # A run longer than the walker is tall belongs to a streak that crosses the body.
-    widths = (x2 - x1) * (parts[blob] & (x2 - x1 <= height[frame]))
+    widths = (x2 - x1) * (parts[blob] & (x2 - x1 <= height.repeat(lengths)))
     rows = y.max() + 1
     row_widths = np.bincount(frame * rows + y, widths, count * rows).reshape(count, rows)
     solid = row_widths >= MIN_ROW_WIDTH * height[:, None]
     top = solid.argmax(1) + origins[:, 1].astype(float)
     bottom = rows - solid[:, ::-1].argmax(1) + origins[:, 1].astype(float)
     area = row_widths.sum(1)
-    centre = np.bincount(frame, widths * (x1 + x2), count) / (2 * np.maximum(area, 1)) + origins[:, 0]
+    centre = np.add.reduceat(widths * (x1 + x2), starts) / (2 * np.maximum(area, 1)) + origins[:, 0]
 
     faults = np.full(count, "", object)
     faults[~solid.any(1) | (bottom - top < MIN_HEIGHT_PIXELS)] = TOO_SMALL
-    at_side = (widths > 0) & ((x1 == -origins[frame, 0]) | (x2 == (shapes[:, 1] - origins[:, 0])[frame]))
+    left, right = -origins[:, 0], shapes[:, 1] - origins[:, 0]
+    at_side = (widths > 0) & ((x1 == left.repeat(lengths)) | (x2 == right.repeat(lengths)))
     usable = faults == ""
     if usable.any():
         at_sides = np.bincount(frame[at_side], minlength=count) > 0
@@ -94,43 +98,40 @@ class _Blobs:
         self.area = np.bincount(blob, x2 - x1)
         self.moment = np.bincount(blob, (x2 - x1) * (x1 + x2)) / 2
         self.rects = _enclose(blob, len(frame), x1, y, x2, y + 1)
-        self.thickness = self.area / (self.rects[:, 2:] - self.rects[:, :2]).max(1)
+        width, self.height = (self.rects[:, 2:] - self.rects[:, :2]).T
+        self.length = np.maximum(width, self.height)
 
     def body_parts(self) -> tuple[np.ndarray, np.ndarray]:
         """Which blobs make up the body, and its rough height in each frame.
 
-        The body starts as the bulkiest blob, and takes in sizeable neighbours until none is left.
+        The body starts as the bulkiest upright blob, and takes in sizeable neighbours until none is left.
         """
-        order = np.lexsort((self.area * self.thickness, self.frame))
+        thickness, uprightness = self.area / self.length, self.height / self.length
+        order = np.lexsort((self.area * thickness * uprightness, self.frame))
         parts = np.zeros(len(order), bool)
         parts[order[np.cumsum(np.bincount(self.frame)) - 1]] = True
-        left, top, right, bottom = self.rects.T
         while True:
             body = self._around(parts)
             own_height = body[:, 3] - body[:, 1]
             height = np.maximum(own_height, _trend(own_height))
-            scale, axis = height[self.frame], self.centres(parts)[self.frame]
-            area = self.area / scale**2
-            offset = np.maximum(left - axis, axis - right) / scale
-            gap = self._gaps(body) / scale
-            above, at_feet = top < body[self.frame, 1], bottom > body[self.frame, 3] - FOOT_ZONE * scale
-            joining = (
-                ~parts
-                & (area >= MIN_PART_AREA)
-                & (self.thickness >= MIN_PART_THICKNESS * scale)
-                & (gap <= np.minimum(GAP_PER_AREA * area, MAX_PART_GAP))
-                & (
-                    offset
-                    <= np.where(above, MAX_HEAD_OFFSET, np.where(at_feet, MAX_FOOT_OFFSET, MAX_ARM_OFFSET))
-                )
-            )
+            axis = np.bincount(self.frame, self.moment * parts) / np.bincount(self.frame, self.area * parts)
+            joining = ~parts & self._could_belong(body, axis[self.frame], height[self.frame])
             if not joining.any():
                 return parts, height
             parts |= joining
 
-    def centres(self, parts: np.ndarray) -> np.ndarray:
-        """The x of the parts' centre of mass in each frame."""
-        return np.bincount(self.frame, self.moment * parts) / np.bincount(self.frame, self.area * parts)
+    def _could_belong(self, body: np.ndarray, axis: np.ndarray, scale: np.ndarray) -> np.ndarray:
+        """Which blobs have the size, shape and place of a head, an arm or a foot of the body so far."""
+        left, top, right, bottom = self.rects.T
+        above, at_feet = top < body[self.frame, 1], bottom > body[self.frame, 3] - FOOT_ZONE * scale
+        max_offset = np.where(above, MAX_HEAD_OFFSET, np.where(at_feet, MAX_FOOT_OFFSET, MAX_ARM_OFFSET))
+        area = self.area / scale**2
+        return (
+            (area >= MIN_PART_AREA)
+            & (self.area >= np.where(above, MIN_HEAD_COMPACTNESS, MIN_LIMB_COMPACTNESS) * self.length**2)
+            & (self._gaps(body) <= np.minimum(GAP_PER_AREA * area, MAX_PART_GAP) * scale)
+            & (np.maximum(left - axis, axis - right) <= max_offset * scale)
+        )
 
     def extents(self, parts: np.ndarray, boxes: np.ndarray) -> np.ndarray:
         """The rectangle around the parts and the scraps beside them, or above and below them in the box."""
@@ -141,7 +142,7 @@ class _Blobs:
         scale = box[:, 3] - box[:, 1]
         at_feet = self.rects[:, 3] > box[:, 3] - FOOT_ZONE * scale
         near = self._gaps(body) <= np.where(at_feet, MAX_PART_GAP, MAX_SCRAP_GAP) * scale
-        return self._around(parts | (level & near))
+        return self._around(parts | (level & near & (self.length <= MAX_SCRAP_LENGTH * scale)))
 
     def _around(self, chosen: np.ndarray) -> np.ndarray:
         return _enclose(self.frame[chosen], self.frame[-1] + 1, *self.rects[chosen].T)

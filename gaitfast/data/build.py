@@ -1,6 +1,5 @@
 """Aligns walks on every core, and streams them into a store."""
 
-import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -72,7 +71,7 @@ def build_store(
     folder: Path, jobs: Sequence[Job], skips: Iterable[Skip], workers: int | None, progress: Progress | None
 ) -> Summary:
     """Runs one job a walk, and writes the results into `folder` in the jobs' order."""
-    workers = min(torch.get_num_threads() if workers is None else workers, len(jobs), os.cpu_count() or 1)
+    workers = min(torch.get_num_threads() if workers is None else workers, len(jobs))
     # A loader keeps the order, bounds the walks in flight, and its processes end when this one does.
     outcomes = DataLoader(
         _Outcomes(jobs),

@@ -6,9 +6,9 @@ import cv2
 import numpy as np
 from zlib_ng import zlib_ng
 
-from gaitfast import _native
 from gaitfast.data import limits
 from gaitfast.data.skips import UnusableFrame
+from gaitfast.ops.native import native
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".pgm", ".ppm", ".pbm")
 CORRUPT = "not a readable image"
@@ -64,9 +64,9 @@ def _decode_grey_png(data: bytes) -> np.ndarray:
             position += length + 12
         inflater = zlib_ng.decompressobj()
         rows = inflater.decompress(b"".join(parts), height * (width + 1) + 1)
-        if not inflater.eof or not rows:  # the stream's end holds its checksum
+        if not inflater.eof or height * width == 0:  # the stream's end holds its checksum
             raise UnusableFrame(CORRUPT)
-        return _native.unfilter_png(rows, height, width)
+        return native.unfilter_png(rows, height, width)
     except (struct.error, zlib_ng.error, ValueError) as error:
         raise UnusableFrame(CORRUPT) from error
 

@@ -47,9 +47,7 @@ def label_folders(paths: dict[str, str]) -> tuple[dict[Labels, str], list[Skip]]
                 readings[layout, path.count("/")][labels].append(folder)
     if not readings:
         return {}, [Skip("folder", folder or ".", "fits no layout") for folder in paths]
-    layout, depth = max(
-        readings, key=lambda key: (key[0].weight * len(readings[key]), -key[1], key[0].weight)
-    )
+    layout, depth = max(readings, key=lambda key: (key[0].weight * len(readings[key]), -key[1]))
 
     walks = {}
     for labels, (folder, *others) in readings[layout, depth].items():

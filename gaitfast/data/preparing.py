@@ -1,5 +1,6 @@
 """`prepare`: from a folder or an archive of walks to a store."""
 
+import logging
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -24,6 +25,8 @@ MASK_FOLDERS = {"masks", "silhouettes"}
 FRAME_FOLDERS = {"frames", "images"}
 
 Walks = dict[Labels, Folder]
+
+logger = logging.getLogger(__name__)
 
 
 def prepare(
@@ -59,6 +62,12 @@ def prepare(
         elif not mask_walks:
             frame_walks, mask_walks = {}, frame_walks
 
+        if len(subjects := {subject for subject, _, _ in mask_walks}) == 1:
+            logger.warning(
+                "Found a single subject, %s. If that folder only wraps the subjects, each walk's path lacks a "
+                "level: it should be subject/condition/view.",
+                *subjects,
+            )
         jobs = []
         for labels in sorted(frame_walks | mask_walks, key=lambda names: [*map(natural_key, names), names]):
             if labels not in mask_walks:

@@ -5,13 +5,12 @@ ever used as a path on the disk.
 """
 
 import os
-import shutil
 import struct
 from array import array
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO
@@ -26,6 +25,7 @@ Read = Callable[[], bytes]
 
 _JUNK = {"thumbs.db", "desktop.ini", "__macosx", "@eadir"}
 _RECORD = struct.Struct("<II")  # lengths of the name and the data that follow in the scratch file
+_CHUNK = 2**20
 _TOO_LARGE = f"past the limit of {limits.MAX_IMAGE_BYTES // 2**20} MiB"
 
 
@@ -68,8 +68,9 @@ class Source:
         self.folders: dict[str, Folder] = {}
         self.skips: list[Skip] = []
         self._on_image = on_image
-        self._bytes_left = 0
-        with scratch.open("xb") as self._scratch:
+        self._bytes_left = 0  # that the current archive may still unpack to
+        self._scratch_bytes = 0
+        with scratch.open("xb", _CHUNK) as self._scratch:
             if path.is_dir():
                 self._scan_directory(path, (), ())
             elif not path.exists():
@@ -124,40 +125,35 @@ class Source:
         if nesting > limits.MAX_ARCHIVE_NESTING:
             raise GaitfastError(f"{label} is past the limit of {limits.MAX_ARCHIVE_NESTING} nested archives.")
         try:
-            for name, size, open_member in archives.members(file):
+            for member, size, read in archives.members(file):
                 self._bytes_left -= size
-                if self._bytes_left < 0:
+                if self._bytes_left < 0 or size < 0:
                     raise GaitfastError(
                         f"{label} is past the limit of {limits.MAX_EXPANSION_RATIO} times its size, unpacked."
                     )
-                inner = [part for part in name.replace("\\", "/").split("/") if part not in ("", ".", "..")]
-                if not inner or any(map(_is_junk, inner)):
+                directory, _, name = member.replace("\\", "/").rpartition("/")
+                folder = _member_folder(parts, directory)
+                if folder is None or _is_junk(name):
                     continue
-                # 001.zip may hold 001/nm-01/... or nm-01/...
-                path = (*parts, *inner[1:]) if parts[-1:] == (inner[0],) else (*parts, *inner)
-                if open_member is None:
-                    self._skip_file(path, "a link inside an archive")
-                elif archives.SUFFIX.search(path[-1]):
+                if read is None:
+                    self._skip_file((*folder, name), "a link or special file inside an archive")
+                elif _is_image(name) and size <= limits.MAX_IMAGE_BYTES:
+                    self._keep(self._folder(folder), os.fsencode(name), read(size))
+                elif archives.SUFFIX.search(name):
                     # Copied out, since each step back in a compressed stream would unpack it again.
-                    with open_member() as member, TemporaryFile(dir=Path(self._scratch.name).parent) as copy:
-                        shutil.copyfileobj(member, copy)
-                        folder = (*path[:-1], archives.SUFFIX.sub("", path[-1]))
-                        self._scan_archive(copy, f"{label}/{name}", folder, nesting + 1)
-                elif not _is_image(path[-1]):
-                    self._skip_file(path, "not an image")
-                elif size > limits.MAX_IMAGE_BYTES:
-                    self._skip_file(path, _TOO_LARGE)
+                    with TemporaryFile(dir=Path(self._scratch.name).parent) as copy:
+                        copy.writelines(read(min(left, _CHUNK)) for left in range(size, 0, -_CHUNK))
+                        inner = (*folder, archives.SUFFIX.sub("", name))
+                        self._scan_archive(copy, f"{label}/{member}", inner, nesting + 1)
                 else:
-                    with open_member() as member:
-                        self._keep(path, member.read())
+                    self._skip_file((*folder, name), _TOO_LARGE if _is_image(name) else "not an image")
         except archives.ERRORS as error:
             raise GaitfastError(f"{label} is cut short, damaged or encrypted: {error}") from error
 
-    def _keep(self, path: Parts, data: bytes) -> None:
-        folder, name = self._folder(path[:-1]), os.fsencode(path[-1])
-        folder.records.append(self._scratch.tell())
+    def _keep(self, folder: Folder, name: bytes, data: bytes) -> None:
+        folder.records.append(self._scratch_bytes)
         folder.count += 1
-        self._scratch.write(_RECORD.pack(len(name), len(data)) + name + data)
+        self._scratch_bytes += self._scratch.write(_RECORD.pack(len(name), len(data)) + name + data)
         self._on_image()
 
     def _folder(self, parts: Parts) -> Folder:
@@ -168,6 +164,16 @@ class Source:
 
     def _skip_file(self, path: Parts, cause: str) -> None:
         self.skips.append(Skip("file", "/".join(path), cause))
+
+
+@lru_cache(maxsize=1)
+def _member_folder(archive: Parts, directory: str) -> Parts | None:
+    """The path in the source of a directory in an archive; None if it is litter."""
+    inner = tuple(part for part in directory.split("/") if part not in ("", ".", ".."))
+    if any(map(_is_junk, inner)):
+        return None
+    # 001.zip may hold 001/nm-01/... or nm-01/...
+    return archive + (inner[1:] if inner[:1] == archive[-1:] else inner)
 
 
 def _is_image(name: str) -> bool:

@@ -37,6 +37,8 @@ def staged(destination: Path) -> Iterator[Path]:
     try:
         if target.exists() and (not target.is_dir() or any(target.iterdir())):
             raise GaitfastError(f"{destination} already exists. Choose another name, or remove it first.")
+        if target.is_mount() or target == Path.cwd():
+            raise GaitfastError(f"A store can't take the place of {destination}. Name a folder inside it.")
         target.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=f".{target.name}.partial-", dir=target.parent) as scratch:
             folder = Path(scratch, "store")  # unlike the private scratch folder, it follows the umask

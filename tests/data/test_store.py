@@ -1,5 +1,7 @@
 import json
 import pickle
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -67,6 +69,18 @@ def test_damage_to_any_file_is_refused(tmp_path, name, damage):
         file.write_bytes(data[:-200] if damage == "truncate" else data)
     with pytest.raises(GaitfastError, match=name):
         read_everything(tmp_path / "store")
+
+
+def test_a_store_of_version_1_opens(tmp_path):
+    """Never regenerate the fixture: it stands for the stores that users already have."""
+    shutil.unpack_archive(Path(__file__).with_name("store-version-1.zip"), tmp_path)
+    store = Store(tmp_path)
+    assert store.walks == [Walk("001", "nm-01", "090", 2), Walk("Zoë", "bg-01", "000", 1)]
+    assert store.preprocessing == {"content": "masked-rgb", "size": [64, 64], "alignment": 1}
+    ramp = np.tile(np.arange(64), (64, 1))
+    np.testing.assert_array_equal(store.frames(1), [[ramp + 1, ramp + 2, ramp + 3]])
+    np.testing.assert_array_equal(store.masks(0), [ramp.T, ramp.T])
+    np.testing.assert_array_equal(store.geis, [ramp / 64, ramp / 128])
 
 
 def test_a_newer_store_is_refused(tmp_path):

@@ -1,0 +1,291 @@
+import io
+import os
+import random
+import shutil
+import tarfile
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from gaitfast.data import Store, limits, prepare
+from gaitfast.errors import GaitfastError
+
+WALK = "001/nm-01/090"
+
+
+@pytest.fixture
+def tree(tmp_path, masks, save):
+    save(tmp_path / "tree" / WALK, masks)
+    save(tmp_path / "tree/002/nm-01/090", masks[:7, :, ::-1])
+    return tmp_path / "tree"
+
+
+@pytest.fixture
+def prepared(tmp_path):
+    def prepared(source, **options):
+        destination = tmp_path / f"store-{len(list(tmp_path.iterdir()))}"
+        summary = prepare(source, destination, **{"workers": 1, **options})
+        return Store(destination), "\n".join(summary.skipped)
+
+    return prepared
+
+
+def labels(store):
+    return [(walk.subject, walk.condition, walk.view) for walk in store.walks]
+
+
+def contents(store):
+    return {path.name: path.read_bytes() for path in store.path.iterdir() if path.name != "skipped.txt"}
+
+
+def files(folder, prefix=""):
+    return [(f"{prefix}{path.relative_to(folder)}", path.read_bytes()) for path in folder.rglob("*.png")]
+
+
+def pack(path, members):
+    if path.suffix == ".zip":
+        with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+            for name, data in members:
+                archive.writestr(name, data)
+        return path
+    with tarfile.open(path, "w" if path.suffix == ".tar" else f"w:{path.suffix[1:]}") as archive:
+        for name, data in members:
+            info = tarfile.TarInfo(name)
+            info.size = len(data)
+            archive.addfile(info, io.BytesIO(data))
+    return path
+
+
+def test_a_plain_tree_becomes_a_store(tree, prepared):
+    calls = []
+    store, skipped = prepared(tree, progress=lambda *call: calls.append(call))
+    assert labels(store) == [("001", "nm-01", "090"), ("002", "nm-01", "090")]
+    assert (store.channels, store.frames(0).shape, skipped) == (1, (12, 1, 64, 64), "")
+    np.testing.assert_allclose(store.geis[1], store.masks(1).mean(0) / 255, atol=1e-6)
+    assert calls == [(1, 2), (2, 2)]
+
+
+def test_worker_processes_change_nothing(tree, prepared):
+    assert contents(prepared(tree, workers=2)[0]) == contents(prepared(tree)[0])
+
+
+@pytest.mark.parametrize("wrapper", ["", "wrap/", "my data/步态/silhouettes/"])
+@pytest.mark.parametrize(
+    ("folders", "expected"),
+    [
+        (["fyc/00_1", "hy/90_4"], [("fyc", "1", "00"), ("hy", "4", "90")]),
+        (["001/fn00", "002/fb01"], [("001", "fn00", "090"), ("002", "fb01", "090")]),
+        (["2/bag/side", "10/bag/side"], [("2", "bag", "side"), ("10", "bag", "side")]),
+        (["a/fn00/90_1", "b/fn00/90_1"], [("a", "fn00", "90_1"), ("b", "fn00", "90_1")]),
+        (["Zoe\u0308 B/[red]/0"], [("Zo\u00eb B", "[red]", "0")]),
+    ],
+)
+def test_layouts(tmp_path, masks, save, prepared, wrapper, folders, expected):
+    for folder in folders:
+        save(tmp_path / "source" / f"{wrapper}{folder}", masks[:5])
+    assert labels(prepared(tmp_path / "source")[0]) == expected
+
+
+def test_a_stray_nested_folder_is_reported_and_unused(tmp_path, masks, save, prepared):
+    for folder, length in {"039/fs00": 6, "040/fs00": 5, "040/040/fs00": 12, "040/040/fs01": 12}.items():
+        save(tmp_path / "source" / folder, masks[:length])
+    store, skipped = prepared(tmp_path / "source")
+    assert [(walk.subject, walk.length) for walk in store.walks] == [("039", 6), ("040", 5)]
+    assert "2 folders" in skipped and "040/040/fs00" in skipped
+    assert "040/040/fs01" in (store.path / "skipped.txt").read_text()
+
+
+def test_a_wrapper_that_passes_for_the_only_subject_is_pointed_out(tmp_path, masks, save, prepared, caplog):
+    save(tmp_path / "source/wrap/alice/walk1", masks)
+    prepared(tmp_path / "source")
+    assert "single subject, wrap" in caplog.text
+
+
+def test_two_copies_of_a_walk_are_refused(tmp_path, tree, prepared):
+    for copy in ("old", "new"):
+        shutil.copytree(tree, tmp_path / "both" / copy)
+    with pytest.raises(GaitfastError, match=f"new/{WALK} and old/{WALK}"):
+        prepared(tmp_path / "both")
+
+
+def test_a_source_without_walks_says_what_it_found(tmp_path, tree, prepared):
+    (tmp_path / "videos").mkdir()
+    (tmp_path / "videos/walk.avi").write_text("RIFF")
+    causes = {
+        tree / "001": "nm-01/090.*Expected.*subject/condition/view",
+        tmp_path / "videos": "no images.*walk.avi",
+        tmp_path / "videos/walk.avi": "neither a folder",
+        tmp_path / "absent": "doesn't exist",
+    }
+    for source, cause in causes.items():
+        with pytest.raises(GaitfastError, match=cause):
+            prepared(source)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["tree", "videos"]
+
+
+def with_palette(mask):
+    image = Image.fromarray(mask // 255)
+    image.putpalette([0, 0, 0, 128, 0, 0])
+    return image
+
+
+@pytest.mark.parametrize(
+    ("name", "convert"),
+    [
+        ("{}.png", Image.fromarray),
+        ("frame {}.PNG", lambda mask: Image.fromarray(mask // 255)),
+        ("{}.png", lambda mask: Image.fromarray(mask > 0)),
+        ("{}.png", lambda mask: Image.fromarray(mask).convert("RGB")),
+        ("{}.png", lambda mask: Image.fromarray(mask).convert("RGBA")),
+        ("{}.png", lambda mask: Image.fromarray(np.dstack([0 * mask, mask]))),
+        ("{}.png", lambda mask: Image.fromarray(mask.astype(np.uint16) * 257)),
+        ("{}.png", lambda mask: Image.fromarray(mask.astype(np.uint16) // 255)),
+        ("{}.png", with_palette),
+        ("{}.Bmp", Image.fromarray),
+        ("{}.pgm", Image.fromarray),
+        ("{}.JPG", Image.fromarray),
+    ],
+)
+def test_masks_give_the_same_frames_however_they_are_saved(tmp_path, tree, masks, prepared, name, convert):
+    (tmp_path / "other" / WALK).mkdir(parents=True)
+    for number, mask in enumerate(masks, 1):
+        convert(mask).save(tmp_path / "other" / WALK / name.format(number))
+    frames, clean = (prepared(source)[0].frames(0).astype(int) for source in (tmp_path / "other", tree))
+    assert np.abs(frames - clean).mean() <= (1 if name.endswith("JPG") else 0)
+
+
+def test_litter_is_ignored_and_the_rest_is_summarised(tree, masks, save, prepared):
+    clean = contents(prepared(tree)[0])
+    for name in (".DS_Store", "._001.png", "Thumbs.db", "notes.txt", "013.png"):
+        (tree / WALK / name).write_text("litter")
+    save(tree / WALK, 0 * masks, "blank{}.png")
+    save(tree / "003/nm-01/090", masks[:3])
+    save(tree / "__MACOSX/nm-01/090", masks)
+    (tree / "005/nm-01/090").mkdir(parents=True)
+    (tree / "001/loop").symlink_to(tree)
+    store, skipped = prepared(tree)
+    assert contents(store) == clean
+    assert sorted(skipped.splitlines()) == [
+        f"1 file: not an image: {WALK}/notes.txt",
+        "1 folder: empty: 005/nm-01/090",
+        f"1 frame: not a readable image: {WALK}/013.png",
+        "1 walk: fewer than 5 usable frames: 003/nm-01/090",
+        f"12 frames: blank, such as {WALK}/blank1.png",
+    ]
+    assert len((store.path / "skipped.txt").read_text().splitlines()) == 16
+
+
+def test_photographs_and_inverted_masks_are_not_silhouettes(tmp_path, scene, save, prepared):
+    for name, images in {"photographs": scene[0], "inverted": ~scene[1]}.items():
+        save(tmp_path / name / WALK, images)
+        with pytest.raises(GaitfastError, match="12 frames: not a light figure on black"):
+            prepared(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    ("frames_at", "masks_at"),
+    [
+        (f"a/frames/{WALK}", f"a/masks/{WALK}"),
+        (f"a/{WALK}/Images", f"a/{WALK}/Masks"),
+        (f"a/{WALK}", f"a/{WALK}/masks"),
+        (f"a/{WALK}", f"b/wrap/{WALK}"),
+    ],
+)
+def test_frames_pair_with_masks_by_number(tmp_path, scene, save, prepared, frames_at, masks_at):
+    frames, masks = scene
+    painted = np.zeros_like(frames)
+    painted[..., 2] = 20 * np.arange(1, 13)[:, None, None]  # red, as OpenCV writes BGR
+    (save(tmp_path / frames_at, painted, "{}.bmp") / "2.bmp").unlink()
+    (save(tmp_path / masks_at, masks, "cam2-{:03d}-mask.png") / "cam2-005-mask.png").unlink()
+    store, skipped = prepared(tmp_path / "a", masks=tmp_path / "b" if masks_at.startswith("b") else None)
+    red = 20 * np.array([1, 3, 4, 6, 7, 8, 9, 10, 11, 12])[:, None, None]
+    np.testing.assert_allclose(store.frames(0)[:, 0], red * (store.masks(0) / 255), atol=1)
+    assert store.channels == 3 and not store.frames(0)[:, 1:].any()
+    assert "1 frame: a mask without a frame" in skipped and "1 frame: a frame without a mask" in skipped
+
+
+def test_masks_that_fit_no_frames_are_refused(tmp_path, scene, tree, save, prepared):
+    save(tmp_path / "frames" / WALK, scene[0][:, :150])
+    with pytest.raises(GaitfastError, match=r"(?s)masks without frames.*another size"):
+        prepared(tmp_path / "frames", masks=tree)
+
+
+@pytest.mark.parametrize("name", ["a.zip", "a.tar", "a.tar.gz", "a.tar.bz2", "a.tar.xz"])
+@pytest.mark.parametrize("prefix", ["./", "données\\", "../../", "/"])
+def test_an_archive_in_any_order_equals_its_folder(tmp_path, tree, prepared, name, prefix):
+    members = [*files(tree, prefix), (f"__MACOSX/{WALK}/._001.png", b"x"), (".DS_Store", b"x")]
+    random.Random(0).shuffle(members)
+    store, skipped = prepared(pack(tmp_path / name, members))
+    assert sorted(path.name for path in tmp_path.iterdir()) == [name, store.path.name, "tree"]
+    assert contents(store) == contents(prepared(tree)[0]) and not skipped
+
+
+def test_one_archive_a_subject(tmp_path, tree, prepared):
+    (tmp_path / "parts").mkdir()
+    parts = [
+        pack(tmp_path / "parts/001.tar.gz", files(tree / "001", "001/")),
+        pack(tmp_path / "parts/002.zip", files(tree / "002")),
+    ]
+    nested = pack(tmp_path / "all.tar", [(part.name, part.read_bytes()) for part in parts])
+    assert contents(prepared(tmp_path / "parts")[0]) == contents(prepared(nested)[0])
+    assert contents(prepared(nested)[0]) == contents(prepared(tree)[0])
+
+
+@pytest.mark.parametrize("name", ["a.zip", "a.tar", "a.tar.gz", "a.tar.xz"])
+def test_an_archive_cut_short_is_refused(tmp_path, tree, prepared, name):
+    data = pack(tmp_path / name, files(tree)).read_bytes()
+    used = len(data.rstrip(b"\0"))
+    for length in {0, 10, *range(512, used, 512), used - 5}:
+        (tmp_path / name).write_bytes(data[:length])
+        with pytest.raises(GaitfastError, match=name):
+            prepared(tmp_path / name)
+
+
+@pytest.mark.parametrize("name", ["a.zip", "a.tar.gz", "a.tar.bz2"])
+def test_a_damaged_archive_is_refused_or_read_right(tmp_path, tree, prepared, name):
+    clean, rng = contents(prepared(tree)[0]), random.Random(0)
+    original = pack(tmp_path / name, files(tree)).read_bytes()
+    for _ in range(60):
+        data = bytearray(original)
+        data[rng.randrange(len(data))] ^= 1 << rng.randrange(8)
+        (tmp_path / name).write_bytes(data)
+        try:
+            assert contents(prepared(tmp_path / name)[0]) == clean
+        except GaitfastError as error:
+            assert name in str(error)
+
+
+@pytest.mark.parametrize(
+    "lowered",
+    [
+        {"MAX_WALK_FRAMES": 11},
+        {"MAX_IMAGE_BYTES": 100},
+        {"MAX_IMAGE_PIXELS": 100},
+        {"MAX_ARCHIVE_NESTING": 1},
+        {"MAX_EXPANSION_BYTES": 0, "MAX_EXPANSION_RATIO": 1},
+    ],
+)
+def test_limits(tmp_path, tree, prepared, monkeypatch, lowered):
+    inner = pack(tmp_path / "inner.tar", files(tree))
+    for name, value in lowered.items():
+        monkeypatch.setattr(limits, name, value)
+    with pytest.raises(GaitfastError, match="past the limit"):
+        prepared(pack(tmp_path / "outer.zip", [(inner.name, inner.read_bytes())]))
+
+
+@pytest.mark.skipif("GAITFAST_TEST_DATA" not in os.environ, reason="needs GAITFAST_TEST_DATA")
+class TestRealData:
+    def test_casia_a(self, prepared):
+        store, _ = prepared(Path(os.environ["GAITFAST_TEST_DATA"], "casia-a.tar.gz"))
+        assert len(store.walks) == 240 and sum(walk.length for walk in store.walks) > 0.98 * 19_135
+        for walk, gei in zip(store.walks, store.geis, strict=True):
+            if walk.subject in ("nhz", "rj") and walk.view == "90":
+                assert gei[2].max() > 0.8 and gei[60].max() > 0.6
+
+    def test_casia_c(self, prepared):
+        store, skipped = prepared(Path(os.environ["GAITFAST_TEST_DATA"], "casia-c.tar.gz"))
+        assert len(store.walks) == 375 and "040/040/fs00" in skipped
+        assert store.walks[labels(store).index(("040", "fs00", "090"))].length == 23

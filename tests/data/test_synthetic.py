@@ -1,0 +1,54 @@
+import numpy as np
+import pytest
+import torch
+
+from gaitfast.data import Store, write_synthetic_store
+from gaitfast.errors import GaitfastError
+
+SMALL = {"subjects": 1, "views": ["090"], "conditions": ["nm-01"], "frames": 5, "seed": 0}
+
+
+def written(path, **options):
+    summary = write_synthetic_store(path, **SMALL | options)
+    assert not summary.skipped
+    return Store(path)
+
+
+def test_the_seed_fixes_each_walk_whatever_else_is_rendered(tmp_path):
+    state = torch.get_rng_state()
+    alone = written(tmp_path / "alone").frames(0)
+    assert np.array_equal(written(tmp_path / "more", subjects=2, views=["090", "000"]).frames(1), alone)
+    assert not np.array_equal(written(tmp_path / "other", seed=1).frames(0), alone)
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+def test_every_view_shows_the_whole_walker(tmp_path):
+    views = [f"{degrees:03d}" for degrees in range(0, 181, 18)]
+    store = written(tmp_path / "store", subjects=3, views=views, conditions=["bg-01", "cl-01"])
+    assert store.channels == 3 and [walk.view for walk in store.walks] == views * 6
+    assert {walk.length for walk in store.walks} == {5}
+    assert store.geis[:, 0].any(1).all() and store.geis[:, -1].any(1).all()
+
+
+def test_shape_tells_identity_and_colour_does_not(tmp_path):
+    store = written(tmp_path / "store", subjects=12, conditions=["nm-01", "nm-02"], frames=20)
+
+    def rank1(features):
+        return (np.linalg.norm(features[1::2, None] - features[::2], axis=2).argmin(1) == range(12)).mean()
+
+    colours = [store.frames(index).sum((0, 2, 3)) / store.masks(index).sum() for index in range(24)]
+    assert rank1(store.geis.reshape(24, -1)) > 0.8
+    assert rank1(np.array(colours)) < 0.35
+
+
+def test_bags_and_coats_add_to_the_outline(tmp_path):
+    bag, coat, normal = written(tmp_path / "s", conditions=["bg-01", "cl-01", "nm-01"], frames=40).geis
+    assert min(bag.sum(), coat.sum()) > 1.05 * normal.sum()
+
+
+@pytest.mark.parametrize(
+    "wrong", [{"subjects": 0}, {"frames": 2}, {"views": ["side"]}, {"conditions": "nm-01"}]
+)
+def test_wrong_arguments_are_named(tmp_path, wrong):
+    with pytest.raises(GaitfastError, match=next(iter(wrong))):
+        written(tmp_path / "store", **wrong)
