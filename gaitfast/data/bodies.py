@@ -11,8 +11,8 @@ import numpy as np
 
 MIN_HEIGHT_PIXELS = 12
 MIN_PART_AREA = 0.003  # a head is about 0.012, a shoe 0.005
-MIN_LIMB_COMPACTNESS = 0.1  # area over the square of the longest side: less is a streak
-MIN_HEAD_COMPACTNESS = 0.2
+MIN_COMPACTNESS = 0.1  # area over the square of the longest side: less is a streak
+MIN_HEAD_THICKNESS = 0.035  # area over the longest side
 GAP_PER_AREA = 18  # the larger a piece, the farther from the body it may lie
 MAX_PART_GAP = 0.25
 MAX_HEAD_OFFSET = 0.06  # from the body's axis
@@ -128,7 +128,8 @@ class _Blobs:
         area = self.area / scale**2
         return (
             (area >= MIN_PART_AREA)
-            & (self.area >= np.where(above, MIN_HEAD_COMPACTNESS, MIN_LIMB_COMPACTNESS) * self.length**2)
+            & (self.area >= MIN_COMPACTNESS * self.length**2)
+            & (~above | (self.area / self.length >= MIN_HEAD_THICKNESS * scale))
             & (self._gaps(body) <= np.minimum(GAP_PER_AREA * area, MAX_PART_GAP) * scale)
             & (np.maximum(left - axis, axis - right) <= max_offset * scale)
         )

@@ -11,6 +11,7 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 from gaitfast.data.align import preprocessing
+from gaitfast.data.layouts import printable
 from gaitfast.data.skips import Skip
 from gaitfast.data.store import SKIPPED_FILE, Walk
 from gaitfast.data.writer import AlignedWalk, write_store
@@ -39,9 +40,10 @@ class _SkipLog:
 
     def add(self, skips: Iterable[Skip]) -> None:
         for skip in skips:
-            self._file.write(f"{skip.kind}\t{skip.where}\t{skip.cause}\n")
+            where = printable(skip.where)
+            self._file.write(f"{skip.kind}\t{where}\t{skip.cause}\n")
             self._counts[skip.kind, skip.cause] += 1
-            self._examples.setdefault((skip.kind, skip.cause), skip.where)
+            self._examples.setdefault((skip.kind, skip.cause), where)
 
     def lines(self) -> list[str]:
         return [
@@ -81,7 +83,7 @@ def build_store(
         prefetch_factor=4 if workers > 1 else None,
         generator=torch.Generator(),  # leaves the caller's random state alone
     )
-    with (folder / SKIPPED_FILE).open("w", encoding="utf-8", errors="backslashreplace") as file:
+    with (folder / SKIPPED_FILE).open("w", encoding="utf-8") as file:
         log = _SkipLog(file)
         log.add(skips)
 

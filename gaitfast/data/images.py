@@ -67,7 +67,7 @@ def _decode_grey_png(data: bytes) -> np.ndarray:
         if not inflater.eof or height * width == 0:  # the stream's end holds its checksum
             raise UnusableFrame(CORRUPT)
         return native.unfilter_png(rows, height, width)
-    except (struct.error, zlib_ng.error, ValueError) as error:
+    except (struct.error, zlib_ng.error, ValueError) as error:  # type: ignore[misc]
         raise UnusableFrame(CORRUPT) from error
 
 

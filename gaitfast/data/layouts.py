@@ -1,5 +1,6 @@
 """Reads subject, condition and view from the paths of folders."""
 
+import os
 import re
 import unicodedata
 from collections import defaultdict
@@ -22,7 +23,7 @@ class Layout:
     weight: int = 2
 
     def labels(self, path: str) -> Labels | None:
-        match = re.search(f"(?:^|/){self.pattern}$", unicodedata.normalize("NFC", path))
+        match = re.search(f"(?:^|/){self.pattern}$", printable(path))
         return match and (match["subject"], match["condition"], match.groupdict().get("view", self.view))
 
 
@@ -71,6 +72,11 @@ def unknown_layout(source: object, folders: Collection[str], skips: list[Skip]) 
         f"Found no walks in {source}: it has {found}. "
         f"Expected PNG, JPEG, BMP or PGM images in a folder for each walk, named like one of: {expected}."
     )
+
+
+def printable(path: str) -> str:
+    """One spelling of a name from any system. Bytes that aren't UTF-8 become escapes such as \\xeb."""
+    return unicodedata.normalize("NFC", os.fsencode(path).decode(errors="backslashreplace"))
 
 
 def natural_key(name: str) -> list[str | int]:

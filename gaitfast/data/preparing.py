@@ -64,8 +64,8 @@ def prepare(
 
         if len(subjects := {subject for subject, _, _ in mask_walks}) == 1:
             logger.warning(
-                "Found a single subject, %s. If that folder only wraps the subjects, each walk's path lacks a "
-                "level: it should be subject/condition/view.",
+                "Found a single subject, %s. If that folder only wraps the subjects, each walk's path lacks "
+                "a level: it should be subject/condition/view.",
                 *subjects,
             )
         jobs = []

@@ -18,7 +18,7 @@ _CORNERS = 16  # of each part's outline
 _SUBPIXEL_BITS = 4
 
 
-def _between(low: float, high: float) -> Any:  # noqa: ANN401 - stands in for a field of any type
+def _between(low: float, high: float) -> Any:
     return field(metadata={"range": (low, high)})
 
 
@@ -199,7 +199,7 @@ def _ball(radius: float) -> Radii:
 
 
 def _project(parts: list[_Part], view: float) -> tuple[np.ndarray, np.ndarray]:
-    """Each part's outline `[T, parts, corners, 2]`, x to the right and y up, and its nearness `[T, parts]`."""
+    """Outlines `[T, parts, corners, 2]`, x to the right and y up, and nearness to the camera `[T, parts]`."""
     screen = np.array([[-np.sin(view), 0], [np.cos(view), 0], [0, 1]])
     ends = np.array([part.ends for part in parts]).transpose(2, 0, 1, 3)  # [T, parts, 2, 3]
     squared_axes = np.array([part.radii for part in parts]) ** 2 @ screen**2  # [parts, 2, 2]
