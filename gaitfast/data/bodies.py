@@ -12,7 +12,7 @@ import numpy as np
 MIN_HEIGHT_PIXELS = 12
 MIN_PART_AREA = 0.003  # a head is about 0.012, a shoe 0.005
 MIN_COMPACTNESS = 0.1  # area over the square of the longest side: less is a streak
-MIN_HEAD_THICKNESS = 0.035  # area over the longest side
+MIN_HEAD_THICKNESS = 0.045  # area over the longest side
 GAP_PER_AREA = 18  # the larger a piece, the farther from the body it may lie
 MAX_PART_GAP = 0.25
 MAX_HEAD_OFFSET = 0.06  # from the body's axis

@@ -1,5 +1,8 @@
 """Aligns walks on every core, and streams them into a store."""
 
+import multiprocessing
+import os
+import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -69,18 +72,30 @@ def _unchanged(outcome: object) -> object:
     return outcome
 
 
+def _end_with_parent(_worker: int) -> None:
+    """A worker whose parent was killed would wait for ever to hand over its last walk."""
+
+    def watch() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
 def build_store(
     folder: Path, jobs: Sequence[Job], skips: Iterable[Skip], workers: int | None, progress: Progress | None
 ) -> Summary:
     """Runs one job a walk, and writes the results into `folder` in the jobs' order."""
     workers = min(torch.get_num_threads() if workers is None else workers, len(jobs))
-    # A loader keeps the order, bounds the walks in flight, and its processes end when this one does.
+    # A loader keeps the order and bounds the walks in flight.
     outcomes = DataLoader(
         _Outcomes(jobs),
         batch_size=None,
         collate_fn=_unchanged,
         num_workers=workers if workers > 1 else 0,
         prefetch_factor=4 if workers > 1 else None,
+        worker_init_fn=_end_with_parent,
         generator=torch.Generator(),  # leaves the caller's random state alone
     )
     with (folder / SKIPPED_FILE).open("w", encoding="utf-8") as file:

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -52,3 +55,15 @@ def test_bags_and_coats_add_to_the_outline(tmp_path):
 def test_wrong_arguments_are_named(tmp_path, wrong):
     with pytest.raises(GaitfastError, match=next(iter(wrong))):
         written(tmp_path / "store", **wrong)
+
+
+def test_killing_the_writer_leaves_no_store_and_no_workers(tmp_path):
+    script = (
+        "import os, sys, torch; from gaitfast.data import write_synthetic_store as write\n"
+        "torch.set_num_threads(2)\n"
+        "write(sys.argv[1], subjects=9, frames=9, seed=0, progress=lambda *_: os.kill(os.getpid(), 9))"
+    )
+    # Workers share the captured pipes, so this returns only once they are gone too.
+    run = subprocess.run([sys.executable, "-c", script, tmp_path / "store"], capture_output=True, timeout=120)
+    assert run.returncode == -9, run.stderr
+    assert not (tmp_path / "store").exists()
