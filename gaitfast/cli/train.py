@@ -32,6 +32,8 @@ def train(
         name, equals, value = assignment.partition("=")
         if not equals:
             raise typer.BadParameter(f"'{assignment}' is not NAME=VALUE", param_hint="--set")
+        if name in ("seed", "steps", "precision"):
+            raise typer.BadParameter(f"use --{name}", param_hint="--set")
         settings[name] = value
 
     from gaitfast import training

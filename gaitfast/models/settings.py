@@ -46,6 +46,8 @@ class GaitNetSettings(Settings):
     batch_size: Annotated[int, Field(gt=0, multiple_of=2)] = 32
     clip_frames: PositiveInt = 20
     decoded_frames: PositiveInt = 2
+    shuffle_colours: bool = True
+    classifier_boost: PositiveFloat = 10.0
     reconstruction_weight: NonNegativeFloat = 0.1
     similarity_weight: NonNegativeFloat = 0.005
 
@@ -54,6 +56,8 @@ class GaitNetSettings(Settings):
         return cls(
             width=64,
             decoded_frames=20,
+            shuffle_colours=False,
+            classifier_boost=1.0,
             learning_rate=1e-4,
             schedule="constant",
             mirror=False,

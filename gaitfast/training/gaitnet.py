@@ -68,6 +68,8 @@ class GaitNetTrainer(Trainer[GaitNet]):
         settings, frames = self.model.settings, self.store.frames(index)
         start = random.integers(len(frames) - settings.clip_frames + 1)
         clip = central_columns(frames[start : start + settings.clip_frames], settings.columns)
+        if settings.shuffle_colours:
+            clip = clip[:, random.permutation(self.store.channels)]
         return clip[..., ::-1] if settings.mirror and random.random() < 0.5 else clip
 
 

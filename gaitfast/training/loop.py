@@ -42,7 +42,8 @@ def run_training(
     unread: dict[int, dict[str, Tensor]] = {}
     steps = range(saved, settings.steps)
     for step, batch in zip(steps, prefetch(trainer.batch, steps, device), strict=True):
-        trainer.optimizer.param_groups[0]["lr"] = learning_rate(settings, step)
+        for group in trainer.optimizer.param_groups:
+            group["lr"] = group["boost"] * learning_rate(settings, step)
         done = step + 1
         unread[done] = trainer.step(step, batch)
         saves = done % checkpoint_every == 0 or done == settings.steps

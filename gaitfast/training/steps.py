@@ -1,5 +1,6 @@
 """One training step of each method. Neither waits for the device: losses come back as tensors."""
 
+from itertools import groupby
 from typing import NamedTuple
 
 import torch
@@ -31,7 +32,15 @@ class Examples(NamedTuple):
 
 
 def make_optimizer(model: GaitNet | Mvgsr) -> torch.optim.Adam:
-    return torch.optim.Adam(model.parameters(), model.settings.learning_rate, fused=True)
+    """Each parameter group's `boost` is its share of the scheduled learning rate."""
+    boosts = dict.fromkeys(model.parameters(), 1.0)
+    if isinstance(model, GaitNet):
+        boosts |= dict.fromkeys(model.identity.classifier.parameters(), model.settings.classifier_boost)
+    groups = [
+        {"params": list(group), "boost": boost, "lr": boost * model.settings.learning_rate}
+        for boost, group in groupby(boosts, boosts.__getitem__)
+    ]
+    return torch.optim.Adam(groups, fused=True)
 
 
 def gaitnet_step(model: GaitNet, optimizer: torch.optim.Optimizer, batch: Clips) -> dict[str, Tensor]:

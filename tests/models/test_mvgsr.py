@@ -1,0 +1,48 @@
+import pytest
+import torch
+
+from gaitfast import ops
+from gaitfast.models.mvgsr import Mvgsr
+from gaitfast.models.settings import MvgsrSettings
+from gaitfast.training.steps import Examples, make_optimizer, mvgsr_step
+from tests.toy import SETTINGS, toy_run, toy_store
+
+
+def small_model(**settings):
+    model = Mvgsr(MvgsrSettings(**SETTINGS["mvgsr"] | {"width": 2} | settings), 2)
+    model.mean_images.uniform_()
+    return model
+
+
+@pytest.mark.parametrize("centre", [True, False])
+def test_chains_and_weights_descend_one_energy(centre):
+    model, geis = small_model(centre=centre), torch.rand(2, 4, 1, 64, 64)
+    z = torch.randn(4, 3, requires_grad=True)
+    (gradient,) = torch.autograd.grad(len(z) * model(z, geis, torch.ones(2, 4)) + z.square().sum() / 2, z)
+    moved = ops.langevin(z, model.generators, model.targets(geis), steps=1, step_size=0.1, noise=0)
+    torch.testing.assert_close(moved, z - 0.005 * gradient, rtol=1e-4, atol=1e-4)
+
+
+def test_a_missing_view_moves_neither_the_chains_nor_its_generator():
+    geis, present = torch.rand(2, 2, 1, 64, 64), torch.tensor([[1.0, 1.0], [0.0, 0.0]])
+    results = []
+    for filler in (0.0, 1.0):
+        torch.manual_seed(0)
+        model, chains = small_model(), torch.zeros(3, 3)
+        geis[1] = filler
+        mvgsr_step(model, make_optimizer(model), Examples(torch.tensor([2, 0]), geis, present), chains, 0)
+        assert not any(weight.grad.any() for weight in model.generators[1].parameters())
+        assert chains.any(1).tolist() == [True, False, True]
+        results.append(chains)
+    assert torch.equal(*results)
+
+
+def test_inference_reaches_the_energy_of_200_cold_steps_in_a_fifth_of_them(tmp_path):
+    store = toy_store(tmp_path / "data")
+    settings = {"steps": 60, "width": 4, "latent_size": 8, "virtual_subjects": 30, "inference_steps": 40}
+    model = toy_run("mvgsr", store, tmp_path / "run", settings).load_model()
+    unseen = torch.tensor(store.geis[28::2, None])
+    cold = torch.zeros(len(unseen), 8)
+    cold = ops.langevin(cold, model.generators[:1], model.targets(unseen[None], slice(1)), steps=200, noise=0)
+    warm = model.infer(unseen, 0)
+    assert model.energy(warm, unseen, 0).mean() <= 1.001 * model.energy(cold, unseen, 0).mean()
