@@ -46,7 +46,7 @@ METHODS = list(SETTINGS)
 
 def toy_walks(subjects=range(1, 12), conditions="ab", views=("000", "090")):
     return [
-        Walk(f"{subject:03d}", condition, view, 5 + (subject + ord(condition)) % 4)
+        Walk(f"{subject:03d}", condition, view, 5 + (subject + ord(condition[0])) % 4)
         for subject, condition, view in product(subjects, conditions, views)
     ]
 

@@ -51,6 +51,7 @@ class MvgsrRecogniser(Recogniser):
         directions = (nn.functional.normalize(z - self.model.mean_latent) for z in (probes, gallery))
         return match_shares_(_distances(*directions), sizes)
 
+    @torch.no_grad()
     def generation_shares(self, probes: Tensor, gallery: Tensor, sizes: Sequence[int], view: int) -> Tensor:
         """Eq. 9 in one view: [P, G]. The gallery's images never exist all at once."""
         images = torch.cat([self._deviations(z, view) for z in probes.split(IMAGES_AT_ONCE)])

@@ -75,12 +75,13 @@ class MvgsrSettings(Settings):
     batch_size: PositiveInt = 32
     langevin_steps: PositiveInt = 20
     step_size: PositiveFloat = 0.1
+    limit_step_size: bool = True
     inference_steps: PositiveInt = 40
 
     @classmethod
     def paper(cls) -> Self:
         return cls(
-            width=64, centre=False, learning_rate=2e-4, schedule="constant", mirror=False, virtual_subjects=0
+            width=64, centre=False, limit_step_size=False, learning_rate=2e-4, schedule="constant", mirror=False, virtual_subjects=0
         )
 
 

@@ -14,6 +14,7 @@ from gaitfast.training.steps import Examples
 from gaitfast.training.virtual import draw_physiques, reshape_bodies
 
 MISSING = -1
+POOL = 4  # the principal components are those of images this many times smaller
 
 
 class ExampleTable:
@@ -58,17 +59,19 @@ class ExampleTable:
             total = total + batch.geis.sum(1)
         return total / torch.from_numpy(self.walks != MISSING).sum(0).view(-1, 1, 1, 1)
 
-    def principal_components(self) -> Tensor:
-        """[examples, d], each of variance 1: where a linear generator's chains would end up."""
+    def principal_components(self) -> tuple[Tensor, float]:
+        """The examples' scores [examples, d], scaled to variance 1, and the first component's variance."""
         small, present = [], []
         for batch in self._batches():
-            small.append(nn.functional.avg_pool2d(batch.geis[:, :, 0], 4).flatten(2))
+            small.append(nn.functional.avg_pool2d(batch.geis[:, :, 0], POOL).flatten(2) * POOL)
             present.append(batch.present[:, :, None])
         images, seen = torch.cat(small, 1), torch.cat(present, 1)
         centred = (images - images.sum(1, keepdim=True) / seen.sum(1, keepdim=True)) * seen
         size = self.settings.latent_size
-        scores = torch.linalg.svd(centred.transpose(0, 1).flatten(1), full_matrices=False).U[:, :size]
-        return nn.functional.pad(scores * len(self) ** 0.5, (0, size - scores.shape[1])).contiguous()
+        left, lengths, _ = torch.linalg.svd(centred.transpose(0, 1).flatten(1), full_matrices=False)
+        scores = torch.zeros(len(self), size)
+        scores[:, : left.shape[1]] = left[:, :size] * len(self) ** 0.5
+        return scores, lengths[0].item() ** 2 / len(self)
 
     def _batches(self) -> Iterator[Examples]:
         return map(self.read, np.array_split(np.arange(len(self)), 1 + len(self) // IMAGES_AT_ONCE))

@@ -1,6 +1,7 @@
 """Trains MvGSR by alternating back-propagation with persistent chains."""
 
 import logging
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -20,7 +21,7 @@ logger = logging.getLogger(__name__)
 
 VALIDATION_SHARE = 0.3
 MOST_VALIDATION_SUBJECTS = 50
-DIVERGED = 100.0  # mean z², which is 1 under the prior
+DIVERGED = 25.0  # mean z², which is 1 under the prior
 
 
 class MvgsrTrainer(Trainer[Mvgsr]):
@@ -36,7 +37,14 @@ class MvgsrTrainer(Trainer[Mvgsr]):
         self.store, self.views = store, views
         self.examples = ExampleTable(store, indices, views, settings)
         model.mean_images.copy_(self.examples.mean_images())
-        self.register_buffer("chains", self.examples.principal_components().to(model.curvatures.device))
+        # A linear generator would put the chains at the principal components, so they start there. Its
+        # curvature bounds the step: at twice this move, chains swing instead of settling.
+        scores, variance = self.examples.principal_components()
+        self.register_buffer("chains", scores.to(model.curvatures.device))
+        curvature = variance / settings.sigma**2 + 1
+        self.step_limit = round((2 / curvature) ** 0.5, 4) if settings.limit_step_size else math.inf
+        if self.step_limit < settings.step_size:
+            logger.info("The Langevin step size is limited to %g, to keep the chains stable.", self.step_limit)
 
         subjects = np.random.default_rng(settings.seed).permutation(np.unique(self.examples.subjects))
         held_out = subjects[: min(int(VALIDATION_SHARE * len(subjects)), MOST_VALIDATION_SUBJECTS)].tolist()
@@ -54,7 +62,7 @@ class MvgsrTrainer(Trainer[Mvgsr]):
         return self.examples.read(self.random(step).permutation(pool)[: self.model.settings.batch_size])
 
     def step(self, step: int, batch: Sequence[Tensor]) -> dict[str, Tensor]:
-        return mvgsr_step(self.model, self.optimizer, Examples(*batch), self.chains, step)
+        return mvgsr_step(self.model, self.optimizer, Examples(*batch), self.chains, step, self.step_limit)
 
     def diagnose(self, values: Mapping[str, float]) -> str | None:
         if not values["latent"] < DIVERGED:

@@ -1,5 +1,6 @@
 """One training step of each method. Neither waits for the device: losses come back as tensors."""
 
+import math
 from itertools import groupby
 from typing import NamedTuple
 
@@ -55,7 +56,7 @@ def gaitnet_step(model: GaitNet, optimizer: torch.optim.Optimizer, batch: Clips)
 
 
 def mvgsr_step(
-    model: Mvgsr, optimizer: torch.optim.Optimizer, batch: Examples, chains: Tensor, step: int
+    model: Mvgsr, optimizer: torch.optim.Optimizer, batch: Examples, chains: Tensor, step: int, step_limit: float = math.inf
 ) -> dict[str, Tensor]:
     """One iteration of alternating back-propagation. `chains` is [examples, d] and is advanced in place."""
     settings = model.settings
@@ -65,7 +66,7 @@ def mvgsr_step(
             model.generators,
             model.targets(batch.geis),
             steps=settings.langevin_steps,
-            step_size=settings.step_size,
+            step_size=min(settings.step_size, step_limit),
             sigma=settings.sigma,
             mask=batch.present[:, :, None, None, None],
             seed=settings.seed,
