@@ -12,18 +12,19 @@ from gaitfast.evaluation.trials import Trials
 EM_ITERATIONS = 100
 
 
-def mixture_weights(shares: Tensor, evidence: float) -> Tensor:
+def mixture_weights(shares: Tensor, prior: Tensor, evidence: float) -> Tensor:
     """The weights [K] under which the true subjects are most probable, by expectation-maximisation.
 
     Args:
         shares: [K, trials], the share that each score gave to the trial's true subject.
-        evidence: how many independent observations the trials are worth. Each score starts with one, so
-            that a few subjects can't move the weights far from equal.
+        prior: [K], the weights without evidence. They count as K observations, so that a few subjects can't
+            move the weights far.
+        evidence: how many independent observations the trials are worth.
     """
-    weights = shares.new_full([len(shares)], 1 / len(shares))
+    weights = prior
     for _ in range(EM_ITERATIONS):
         credit = weights[:, None] * shares.clamp(min=1e-30)
-        weights = (evidence * (credit / credit.sum(0)).mean(1) + 1) / (evidence + len(shares))
+        weights = (evidence * (credit / credit.sum(0)).mean(1) + len(prior) * prior) / (evidence + len(prior))
     return weights
 
 
@@ -39,7 +40,8 @@ def fit_fusion_weights(recogniser: MvgsrRecogniser, store: Store, trials: Trials
         blocks.append(_true_shares(recogniser, block, gallery, trials.sizes, true))
         start += len(block)
     met = np.any(list(trials.met.values()), axis=0)
-    return mixture_weights(torch.cat(blocks, 1).cpu()[:, torch.from_numpy(met)], len(trials.entries))
+    shares = torch.cat(blocks, 1).cpu()[:, torch.from_numpy(met)]
+    return mixture_weights(shares, recogniser.model.fusion_weights.cpu(), len(trials.entries))
 
 
 def _true_shares(

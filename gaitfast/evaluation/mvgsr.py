@@ -10,6 +10,7 @@ from gaitfast.data import Store
 from gaitfast.devices import autocast
 from gaitfast.errors import GaitfastError
 from gaitfast.evaluation.recogniser import Recogniser
+from gaitfast.models.inference import infer_latents
 from gaitfast.models.mvgsr import IMAGES_AT_ONCE, Mvgsr, gei_tensor
 
 
@@ -34,7 +35,7 @@ class MvgsrRecogniser(Recogniser):
     """Features are latents. `views` names the model's generators."""
 
     def __init__(self, model: Mvgsr, views: Sequence[str], precision: str = "float32") -> None:
-        super().__init__(model.curvatures.device, precision)
+        super().__init__(model.slopes.device, precision)
         self.model = model
         self.views = list(views)
 
@@ -80,4 +81,4 @@ class MvgsrRecogniser(Recogniser):
 
     def _describe(self, store: Store, indices: Sequence[int]) -> Tensor:
         geis = gei_tensor(store.geis[list(indices), None], self.model.settings).to(self.device)
-        return self.model.infer(geis, self.views.index(store.walks[indices[0]].view))
+        return infer_latents(self.model, geis, self.views.index(store.walks[indices[0]].view))

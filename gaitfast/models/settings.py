@@ -76,12 +76,18 @@ class MvgsrSettings(Settings):
     langevin_steps: PositiveInt = 20
     step_size: PositiveFloat = 0.1
     limit_step_size: bool = True
-    inference_steps: PositiveInt = 40
+    inference_steps: PositiveInt = 30
 
     @classmethod
     def paper(cls) -> Self:
         return cls(
-            width=64, centre=False, limit_step_size=False, learning_rate=2e-4, schedule="constant", mirror=False, virtual_subjects=0
+            width=64,
+            centre=False,
+            limit_step_size=False,
+            learning_rate=2e-4,
+            schedule="constant",
+            mirror=False,
+            virtual_subjects=0,
         )
 
 

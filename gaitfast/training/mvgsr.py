@@ -12,6 +12,7 @@ from gaitfast.evaluation.fusion import fit_fusion_weights
 from gaitfast.evaluation.mvgsr import MvgsrRecogniser
 from gaitfast.evaluation.protocol import Protocol
 from gaitfast.evaluation.trials import Trials
+from gaitfast.models.inference import linearise
 from gaitfast.models.mvgsr import Mvgsr
 from gaitfast.training.examples import ExampleTable
 from gaitfast.training.steps import Examples, mvgsr_step
@@ -40,11 +41,13 @@ class MvgsrTrainer(Trainer[Mvgsr]):
         # A linear generator would put the chains at the principal components, so they start there. Its
         # curvature bounds the step: at twice this move, chains swing instead of settling.
         scores, variance = self.examples.principal_components()
-        self.register_buffer("chains", scores.to(model.curvatures.device))
+        self.register_buffer("chains", scores.to(model.slopes.device))
         curvature = variance / settings.sigma**2 + 1
         self.step_limit = round((2 / curvature) ** 0.5, 4) if settings.limit_step_size else math.inf
         if self.step_limit < settings.step_size:
-            logger.info("The Langevin step size is limited to %g, to keep the chains stable.", self.step_limit)
+            logger.info(
+                "The Langevin step size is limited to %g, to keep the chains stable.", self.step_limit
+            )
 
         subjects = np.random.default_rng(settings.seed).permutation(np.unique(self.examples.subjects))
         held_out = subjects[: min(int(VALIDATION_SHARE * len(subjects)), MOST_VALIDATION_SUBJECTS)].tolist()
@@ -52,7 +55,7 @@ class MvgsrTrainer(Trainer[Mvgsr]):
         self.validation = Trials(protocol, store.walks, walks)
         self.fusion_step = settings.steps // 2
         if len(held_out) < 2 or not self.validation.met:
-            logger.info("The training subjects yield no validation set, so the fusion weights stay equal.")
+            logger.info("The training subjects yield no validation set, so the fusion weights aren't fitted.")
             self.fusion_step = 0
         self.calibrations = {self.fusion_step, settings.steps}
         self.early_examples = np.flatnonzero(~np.isin(self.examples.subjects, held_out))
@@ -73,7 +76,7 @@ class MvgsrTrainer(Trainer[Mvgsr]):
         return super().diagnose(values)
 
     def calibrate(self, done: int) -> None:
-        self.model.prepare_inference(self.chains)
+        linearise(self.model, self.chains)
         if done == self.fusion_step:
             recogniser = MvgsrRecogniser(self.model, self.views, self.model.settings.precision)
             self.model.fusion_weights.copy_(fit_fusion_weights(recogniser, self.store, self.validation))

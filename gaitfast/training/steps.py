@@ -56,7 +56,12 @@ def gaitnet_step(model: GaitNet, optimizer: torch.optim.Optimizer, batch: Clips)
 
 
 def mvgsr_step(
-    model: Mvgsr, optimizer: torch.optim.Optimizer, batch: Examples, chains: Tensor, step: int, step_limit: float = math.inf
+    model: Mvgsr,
+    optimizer: torch.optim.Optimizer,
+    batch: Examples,
+    chains: Tensor,
+    step: int,
+    step_limit: float = math.inf,
 ) -> dict[str, Tensor]:
     """One iteration of alternating back-propagation. `chains` is [examples, d] and is advanced in place."""
     settings = model.settings

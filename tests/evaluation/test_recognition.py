@@ -59,7 +59,7 @@ def test_blocks_find_what_one_matrix_finds(method, runs, monkeypatch):
 
 def test_fusion_favours_the_better_score_as_far_as_the_evidence_goes():
     shares = torch.tensor([[0.6, 0.7, 0.5], [0.1, 0.2, 0.1]])
-    few, many = mixture_weights(shares, 2), mixture_weights(shares, 200)
+    few, many = (mixture_weights(shares, torch.tensor([0.5, 0.5]), evidence) for evidence in (2, 200))
     assert 0.5 < few[0] < 0.75 < 0.98 < many[0] < 1
     assert few.sum() == pytest.approx(1)
 

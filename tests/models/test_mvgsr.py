@@ -2,6 +2,7 @@ import pytest
 import torch
 
 from gaitfast import ops
+from gaitfast.models.inference import infer_latents
 from gaitfast.models.mvgsr import Mvgsr
 from gaitfast.models.settings import MvgsrSettings
 from gaitfast.training.steps import Examples, make_optimizer, mvgsr_step
@@ -39,10 +40,10 @@ def test_a_missing_view_moves_neither_the_chains_nor_its_generator():
 
 def test_inference_reaches_the_energy_of_200_cold_steps_in_a_fifth_of_them(tmp_path):
     store = toy_store(tmp_path / "data")
-    settings = {"steps": 60, "width": 4, "latent_size": 8, "virtual_subjects": 30, "inference_steps": 40}
+    settings = {"steps": 60, "width": 4, "latent_size": 8, "virtual_subjects": 30, "inference_steps": 30}
     model = toy_run("mvgsr", store, tmp_path / "run", settings).load_model()
     unseen = torch.tensor(store.geis[28::2, None])
     cold = torch.zeros(len(unseen), 8)
     cold = ops.langevin(cold, model.generators[:1], model.targets(unseen[None], slice(1)), steps=200, noise=0)
-    warm = model.infer(unseen, 0)
-    assert model.energy(warm, unseen, 0).mean() <= 1.001 * model.energy(cold, unseen, 0).mean()
+    warm = infer_latents(model, unseen, 0)
+    assert model.energy(warm, unseen, 0).mean() <= model.energy(cold, unseen, 0).mean()

@@ -83,7 +83,7 @@ def test_fusion_weights_are_fitted_on_subjects_not_yet_trained_on(tmp_path, monk
     run = toy_run("mvgsr", toy_store(tmp_path / "data"), tmp_path / "run", {"batch_size": 99})
     assert seen == [False] * 3 + [True] * 3
     weights = run.load_model().fusion_weights
-    assert weights.sum() == pytest.approx(1) and weights.std() > 0
+    assert weights.sum() == pytest.approx(1) and weights[0] != weights[1]
 
 
 def test_a_physique_changes_virtual_subjects_only_and_all_their_images_alike():
