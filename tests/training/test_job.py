@@ -145,6 +145,7 @@ def test_kernels_and_references_converge_alike(method, loss, store, tmp_path, mo
 
     monkeypatch.setattr(TRAINERS[method], "step", step)
     settings = {"steps": 60, "width": 4, "batch_size": 8, "learning_rate": 0.01, "virtual_subjects": 0}
+    settings |= {"latent_size": 16} if method == "mvgsr" else {}
     curves.append([])
     toy_run(method, store, tmp_path / "kernels", settings)
     curves.append([])
