@@ -8,6 +8,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from bench.peers.styles import STYLES
+
 STEP_SIZE = 0.1
 SIGMA = 0.3
 
@@ -49,39 +51,45 @@ def view_energy(generator: nn.Module, z: Tensor, target: Tensor) -> Tensor:
     return (generator(z[:, :, None, None]).float() - target).square().sum() / (2 * SIGMA**2)
 
 
-def pytorch_chain(
-    problem: Problem, steps: int, *, channels_last: bool = False, compiled: bool = False
-) -> Callable[[], Tensor]:
-    """The chain through autograd, with frozen weights. It follows the autocast in force when it is called.
+def view_energies(compiled: bool) -> Callable[..., Tensor]:
+    if not compiled:
+        return view_energy
+    torch.compiler.reset()  # earlier problems would use up the limit on recompilations
+    return torch.compile(view_energy, dynamic=False)
 
-    Each view is differentiated before the next starts, which keeps its activations in cache, and lets one
+
+def run_chain(problem: Problem, steps: int, energy: Callable[..., Tensor]) -> Tensor:
+    """Each view is differentiated before the next starts, which keeps its activations in cache, and lets one
     compiled graph serve all views.
     """
+    z = problem.z
+    for _ in range(steps):
+        gradient, z = z, z.detach().requires_grad_()
+        for generator, target in zip(problem.generators, problem.targets, strict=True):
+            gradient = gradient + torch.autograd.grad(energy(generator, z, target), z)[0]
+        z = z.detach() - STEP_SIZE**2 / 2 * gradient + STEP_SIZE * torch.randn_like(z)
+    return z
+
+
+def pytorch_chain(
+    problem: Problem, steps: int, *, channels_last: bool = False, compiled: bool = False
+) -> Callable[..., Tensor]:
+    """The chain through autograd, with frozen weights. It follows the autocast in force when it is called."""
     layout = torch.channels_last if channels_last else torch.contiguous_format
     generators = [copy.deepcopy(g).requires_grad_(False).to(memory_format=layout) for g in problem.generators]
-    targets = [target.contiguous(memory_format=layout) for target in problem.targets]
-    if compiled:
-        torch.compiler.reset()  # earlier problems would use up the limit on recompilations
-    energy = torch.compile(view_energy, dynamic=False) if compiled else view_energy
+    targets = (
+        problem.targets.flatten(0, 1).contiguous(memory_format=layout).unflatten(0, (len(generators), -1))
+    )
+    energy, device = view_energies(compiled), problem.z.device.type
 
-    def run() -> Tensor:
-        z, device = problem.z, problem.z.device.type
+    def run(steps: int = steps) -> Tensor:
         if torch.is_autocast_enabled(device):  # autocast would cast frozen weights again in every step
             for generator in generators:
                 generator.to(torch.get_autocast_dtype(device))
-        for _ in range(steps):
-            gradient, z = z, z.detach().requires_grad_()
-            for generator, target in zip(generators, targets, strict=True):
-                gradient = gradient + torch.autograd.grad(energy(generator, z, target), z)[0]
-            z = z.detach() - STEP_SIZE**2 / 2 * gradient + STEP_SIZE * torch.randn_like(z)
-        return z
+        return run_chain(Problem(problem.z, generators, targets), steps, energy)
 
     return run
 
 
-def pytorch_peers(problem: Problem, steps: int) -> dict[str, Callable[[], Tensor]]:
-    return {
-        "eager": pytorch_chain(problem, steps),
-        "channels-last": pytorch_chain(problem, steps, channels_last=True),
-        "compiled": pytorch_chain(problem, steps, channels_last=True, compiled=True),
-    }
+def pytorch_peers(problem: Problem, steps: int) -> dict[str, Callable[..., Tensor]]:
+    return {name: pytorch_chain(problem, steps, **options) for name, options in STYLES.items()}

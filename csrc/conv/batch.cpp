@@ -25,6 +25,7 @@ class Side {
     if (is_staged_) memory->shared_floats = offset_ + floats(images);
   }
 
+  bool is_staged() const { return is_staged_; }
   int64_t floats(int64_t images) const { return images * channels_ * pixels_; }
 
   // Where the engine finds the images from `first` on.
@@ -69,15 +70,20 @@ struct Passes {
   Side coarse, fine;
   Team::Memory memory;
 
-  Passes(Isa isa, const ConvCall& call, int64_t passes_per_step)
+  Passes(Isa isa, const ConvCall& call, int64_t least_passes, int threads)
       : plan(dispatch(
             isa,
             [&](auto tag) { return plan_conv<tag.value>(call.shape, call.images, call.allow_bfloat16); })),
-        step(std::min(call.images, passes_per_step * plan.images_per_pass)),
+
         coarse(isa, call.coarse, false, call.shape.coarse_channels, call.shape.height * call.shape.width),
         fine(isa, call.fine, call.shape.is_thin(), call.shape.fine_channels,
              call.shape.fine_height * call.shape.fine_width),
         memory(plan.memory) {
+    // Long steps let the engine fetch its next images early, but staged ones must stay in cache.
+    const int64_t per_thread = call.images / (plan.images_per_pass * least_passes * threads);
+    const int64_t length =
+        coarse.is_staged() || fine.is_staged() ? 1 : std::clamp<int64_t>(per_thread / 4, 1, 8);
+    step = std::min(call.images, length * least_passes * plan.images_per_pass);
     coarse.reserve(&memory, step);
     fine.reserve(&memory, step);
   }
@@ -95,7 +101,7 @@ struct Passes {
 
 void convolve(Runtime runtime, const ConvCall& call, Direction direction, const float* weight,
               const float* bias) {
-  const Passes passes(runtime.isa, call, 1);
+  const Passes passes(runtime.isa, call, 1, runtime.threads);
   const bool is_up = direction == Direction::up;
   const Side &input = is_up ? passes.coarse : passes.fine, &output = is_up ? passes.fine : passes.coarse;
   advise_huge_pages((is_up ? call.fine : call.coarse).data, output.floats(call.images));
@@ -113,7 +119,7 @@ void convolve(Runtime runtime, const ConvCall& call, Direction direction, const 
 }
 
 void weight_gradient(Runtime runtime, const ConvCall& call, float* gradient) {
-  const Passes passes(runtime.isa, call, 2);
+  const Passes passes(runtime.isa, call, 2, runtime.threads);
   const int64_t floats = passes.plan.packed_floats;
   int64_t parts =
       std::clamp<int64_t>(std::min(call.images / passes.step, kGradientBudget / floats), 1, runtime.threads);

@@ -25,7 +25,8 @@ std::vector<double> sum_blocks(int threads, const Norm& norm, Kernel kernel, Fol
       const Range block{pixel, std::min(pixel + kBlock, mine.end)};
       std::fill_n(team.own, 2 * padded, 0.f);
       kernel(block, team.own, team.own + padded);
-      for (int64_t c = 0; c < norm.channels; ++c) fold(block, c, team.own[c], team.own[padded + c], own + 2 * c);
+      for (int64_t c = 0; c < norm.channels; ++c)
+        fold(block, c, team.own[c], team.own[padded + c], own + 2 * c);
     }
   });
   for (size_t i = 2 * padded; i < totals.size(); ++i) totals[i % (2 * padded)] += totals[i];
@@ -40,7 +41,8 @@ void measure_moments(Runtime runtime, const Norm& norm, float* mean, float* vari
   const std::vector<double> totals = sum_blocks(
       runtime.threads, norm,
       [&](Range block, float* first, float* second) {
-        dispatch(runtime.isa, [&](auto tag) { sum_deviations<tag.value>(norm, block, centre(block), first, second); });
+        dispatch(runtime.isa,
+                 [&](auto tag) { sum_deviations<tag.value>(norm, block, centre(block), first, second); });
       },
       [&](Range block, int64_t c, double first, double second, double* total) {
         const double offset = double{centre(block)[c]} - norm.x[c], count = block.end - block.begin;
@@ -65,7 +67,8 @@ void differentiate_norm(Runtime runtime, const Norm& norm, const NormGradients& 
   const std::vector<double> totals = sum_blocks(
       runtime.threads, norm,
       [&](Range block, float* first, float* second) {
-        dispatch(runtime.isa, [&](auto tag) { sum_gradients<tag.value>(norm, block, gradients.y, first, second); });
+        dispatch(runtime.isa,
+                 [&](auto tag) { sum_gradients<tag.value>(norm, block, gradients.y, first, second); });
       },
       [](Range, int64_t, double first, double second, double* total) {
         total[0] += first;
@@ -82,7 +85,8 @@ void differentiate_norm(Runtime runtime, const Norm& norm, const NormGradients& 
   advise_huge_pages(gradients.x, norm.pixels * norm.channels);
   Team::run(runtime.threads, {}, [&](const Team& team) {
     dispatch(runtime.isa, [&](auto tag) {
-      write_gradient<tag.value>(norm, team.split(norm.pixels), gradients.y, offset.data(), tilt.data(), gradients.x);
+      write_gradient<tag.value>(norm, team.split(norm.pixels), gradients.y, offset.data(), tilt.data(),
+                                gradients.x);
     });
   });
 }

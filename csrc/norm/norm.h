@@ -20,8 +20,8 @@ void measure_moments(Runtime runtime, const Norm& norm, float* mean, float* vari
 
 void activate(Runtime runtime, const Norm& norm, float* y);
 
-// From y's gradient to those of x, `scale` and `shift`. If the moments were measured on x, `inverse_variance` is
-// 1 / (variance + ε), and x's gradient includes its effect on them; otherwise it is null.
+// From y's gradient to those of x, `scale` and `shift`. If the moments were measured on x, `inverse_variance`
+// is 1 / (variance + ε), and x's gradient includes its effect on them; otherwise it is null.
 struct NormGradients {
   const float *y, *inverse_variance;
   float *x, *scale, *shift;

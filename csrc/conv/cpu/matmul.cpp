@@ -24,10 +24,16 @@ GAITFAST_INLINE void multiply_tile(const Matmul& m, int64_t row, int64_t column)
 // Does as many whole blocks of Rows as there are from `row` on, and returns the first row left.
 template <int Rows>
 int64_t multiply_rows(const Matmul m, int64_t row) {
+  if (row + Rows > m.rows) return row;
+  const int64_t tiles = ceil_div(m.rows, Rows) * ceil_div(m.columns, kPanel);
+  const int64_t share = row == 0 && Rows > 1 ? round_up(ceil_div(m.upcoming_floats, tiles), 16) : 0;
+  const float* upcoming = m.upcoming;
   for (; row + Rows <= m.rows; row += Rows) {
-    int64_t column = 0;
-    for (; column + kLanes < m.columns; column += kPanel) multiply_tile<Rows, kPanelVecs>(m, row, column);
-    if (column < m.columns) multiply_tile<Rows, 1>(m, row, column);
+    for (int64_t column = 0; column < m.columns; column += kPanel) {
+      for (int64_t i = 0; i < share; i += 16, upcoming += 16) __builtin_prefetch(upcoming, 0, 2);
+      column + kLanes < m.columns ? multiply_tile<Rows, kPanelVecs>(m, row, column)
+                                  : multiply_tile<Rows, 1>(m, row, column);
+    }
   }
   return row;
 }

@@ -19,7 +19,11 @@ struct Matmul {
   int64_t b_step;
   float* c;
   int64_t c_row;
-  bool adds = false;  // to what c holds
+  bool adds;  // to what c holds
+
+  // Memory that the next product needs, which is fetched a little at a time during this one.
+  const float* upcoming;
+  int64_t upcoming_floats;
 };
 
 void multiply(const Matmul& product);

@@ -6,20 +6,6 @@ namespace {
 constexpr int kLine = 64;          // bytes
 constexpr int kTilesAhead = 2048;  // bytes
 
-// One point's product over one sweep of the depth.
-template <typename Operand>
-struct Sweep {
-  PointWeights point;
-  int64_t groups;
-  const float* taps;
-  Operand* evaluated;
-  int64_t evaluated_stride;  // between groups; 0 where nothing reads them again
-  int64_t sums_stride;       // between vectors
-  bool adds;
-  const char* upcoming;  // weights to prefetch
-  int upcoming_lines;    // for each group
-};
-
 template <int Terms>
 GAITFAST_INLINE Vec evaluate(const float* taps, int64_t step, Vec near, Vec far) {
   if constexpr (Terms == 1) return load(taps);
@@ -52,75 +38,85 @@ GAITFAST_INLINE void evaluate_into(Bf16Pair* to, const float* taps, int64_t step
 }
 #endif
 
-// With no Terms, the weights are already evaluated.
-template <int Rows, int Terms, typename Operand>
-__attribute__((noinline)) void multiply_block(Sweep<Operand>& sweep, const Operand* tiles, float* sums) {
-  constexpr int kSteps = kPerVec<Operand>;
-  const Vec near = splat(sweep.point.near), far = splat(sweep.point.far);
-  const int64_t step = sweep.point.step * kTapFloats, evaluated_stride = sweep.evaluated_stride;
-  const float* taps = sweep.taps + sweep.point.first * kTapFloats;
-  const char* upcoming = sweep.upcoming;
-  const int upcoming_lines = sweep.upcoming_lines;
-  Operand* evaluated = sweep.evaluated;
-  Tile<Rows, kPanelVecs> tile;
-  for (int64_t groups = sweep.groups; groups; --groups) {
-    for (int line = 0; line < upcoming_lines; ++line, upcoming += kLine) __builtin_prefetch(upcoming, 0, 2);
-#pragma GCC unroll 2
-    for (int64_t k = 0; k < kSteps; ++k) {
-      __builtin_prefetch(reinterpret_cast<const char*>(tiles + (k & ~1) * kTileRows) + kTilesAhead);
-      Operand* weights = evaluated + k * kPanel;
-      if constexpr (Terms) evaluate_into<Terms>(weights, taps + k * (kTapFloats / kSteps), step, near, far);
-      tile.accumulate(1, tiles + k, kSteps, 0, weights, 0);
-    }
-    tiles += kTileRows * kSteps;
-    taps += kGroupFloats;
-    evaluated += evaluated_stride;
-  }
-  sweep.upcoming = upcoming;
-  const int64_t stride = sweep.sums_stride;
-  const bool adds = sweep.adds;
-#pragma GCC unroll 16
-  for (int i = 0; i < Rows * kPanelVecs; ++i, sums += stride) {
-    const Vec sum = tile.sums[i / kPanelVecs][i % kPanelVecs];
-    store(sums, adds ? load(sums) + sum : sum);
-  }
-}
+// One sweep of one panel.
+template <typename Operand>
+struct Sweep {
+  int64_t groups;
+  const float* taps;
+  Operand* evaluated;
+  bool adds;
+  const char* upcoming;  // weights to prefetch
+  int upcoming_lines;    // for each group of each block
 
-template <int Rows, typename Operand>
-void multiply_rows(Sweep<Operand>& sweep, bool is_first, const Operand* tiles, float* sums) {
-  if (!is_first) return multiply_block<Rows, 0>(sweep, tiles, sums);
-  if (sweep.point.terms == 1) return multiply_block<Rows, 1>(sweep, tiles, sums);
-  if (sweep.point.terms == 2) return multiply_block<Rows, 2>(sweep, tiles, sums);
-  multiply_block<Rows, 4>(sweep, tiles, sums);
-}
+  // With no Terms, the weights are already evaluated.
+  template <int Rows, int Terms>
+  GAITFAST_INLINE void multiply_block(const PointWeights& point, const Operand* tiles, float* sums) {
+    constexpr int kSteps = kPerVec<Operand>;
+    const Vec near = splat(point.near), far = splat(point.far);
+    const int64_t step = point.step * kTapFloats;
+    const float* from = taps + point.first * kTapFloats;
+    Operand* weights = evaluated;
+    Tile<Rows, kPanelVecs> tile;
+    for (int64_t group = 0; group < groups; ++group) {
+      for (int line = 0; line < upcoming_lines; ++line, upcoming += kLine) __builtin_prefetch(upcoming, 0, 2);
+      const char* ahead = reinterpret_cast<const char*>(tiles) + kTilesAhead;
+#pragma GCC unroll 1
+      for (int pair = 0; pair < kSteps / 2; ++pair, ahead += 2 * kTileRows * sizeof(Operand)) {
+        __builtin_prefetch(ahead);
+#pragma GCC unroll 2
+        for (int k = 0; k < 2; ++k, ++tiles, weights += kPanel, from += kTapFloats / kSteps) {
+          if constexpr (Terms) evaluate_into<Terms>(weights, from, step, near, far);
+          tile.accumulate(1, tiles, kSteps, 0, weights, 0);
+        }
+      }
+      tiles += (kTileRows - 1) * kSteps;
+      from += kGroupFloats - kTapFloats;
+    }
+    if (adds) {
+#pragma GCC unroll 16
+      for (int i = 0; i < Rows * kPanelVecs; ++i)
+        tile.sums[i / kPanelVecs][i % kPanelVecs] += load(sums + i * kLanes);
+    }
+#pragma GCC unroll 16
+    for (int i = 0; i < Rows * kPanelVecs; ++i)
+      store(sums + i * kLanes, tile.sums[i / kPanelVecs][i % kPanelVecs]);
+  }
+
+  template <int Rows>
+  GAITFAST_INLINE void multiply_first_block(const PointWeights& point, const Operand* tiles, float* sums) {
+    if (point.terms == 1) return multiply_block<Rows, 1>(point, tiles, sums);
+    if (point.terms == 2) return multiply_block<Rows, 2>(point, tiles, sums);
+    multiply_block<Rows, 4>(point, tiles, sums);
+  }
+
+  GAITFAST_INLINE void multiply(const PointWeights& point, const Operand* tiles, int64_t rows,
+                                int64_t block_stride, float* sums) {
+    constexpr int kHalf = kTileRows / 2;
+    if (rows <= kHalf) return multiply_first_block<kHalf>(point, tiles, sums);
+    multiply_first_block<kTileRows>(point, tiles, sums);
+    while (tiles += block_stride, sums += kTileRows * kPanel, (rows -= kTileRows) > kHalf) {
+      multiply_block<kTileRows, 0>(point, tiles, sums);
+    }
+    if (rows > 0) multiply_block<kHalf, 0>(point, tiles, sums);
+  }
+};
 
 }  // namespace
 
 template <typename Operand>
 void multiply_panel(const TileRows<Operand>& tiles, const float* panel, const PointWeights* points, int count,
-                    float* evaluated, float* sums) {
-  const int64_t blocks = ceil_div(tiles.rows, kTileRows);
-  Sweep<Operand> sweep;
-  sweep.evaluated = reinterpret_cast<Operand*>(evaluated);
-  sweep.evaluated_stride = blocks > 1 ? kPerVec<Operand> * kPanel : 0;
-  sweep.sums_stride = count * kLanes;
-  sweep.upcoming_lines = ceil_div(kGroupFloats * sizeof(float) / kLine, count * blocks);
-  for (int64_t group = 0; group < tiles.groups; group += kGroupsPerSweep) {
-    sweep.groups = min<int64_t>(kGroupsPerSweep, tiles.groups - group);
-    sweep.taps = panel + group * kGroupFloats;
-    sweep.upcoming = reinterpret_cast<const char*>(sweep.taps + sweep.groups * kGroupFloats);
-    sweep.adds = group > 0;
-    for (int point = 0; point < count; ++point) {
-      sweep.point = points[point];
-      for (int64_t row = 0; row < tiles.rows; row += kTileRows) {
-        const Operand* from = tiles.at(row, group) + point * tiles.point_stride();
-        float* to = sums + (row * kPanelVecs * count + point) * kLanes;
-        if (tiles.rows - row > kTileRows / 2) {
-          multiply_rows<kTileRows>(sweep, row == 0, from, to);
-        } else {
-          multiply_rows<kTileRows / 2>(sweep, row == 0, from, to);
-        }
-      }
+                    float* sums) {
+  alignas(kLine) Operand evaluated[kSweepGroups<Operand> * kPerVec<Operand> * kPanel];
+  const int64_t rows = tiles.rows, block_stride = tiles.block_stride(), point_stride = tiles.point_stride();
+  const int lines = ceil_div(kGroupFloats * sizeof(float) / kLine, count * ceil_div(rows, kTileRows));
+  const Operand* from = tiles.data;
+  for (int64_t group = 0; group < tiles.groups; group += kSweepGroups<Operand>) {
+    const int64_t groups = min<int64_t>(kSweepGroups<Operand>, tiles.groups - group);
+    const float* taps = panel + group * kGroupFloats;
+    const auto* upcoming = reinterpret_cast<const char*>(taps + groups * kGroupFloats);
+    Sweep<Operand> sweep{groups, taps, evaluated, group > 0, upcoming, lines};
+    for (int point = 0; point < count; ++point, from += point_stride) {
+      sweep.multiply(points[point], from, rows, block_stride, sums + point * sums_stride(rows));
     }
   }
 }
@@ -144,11 +140,10 @@ void multiply_tiles(const Operand* coarse, const Operand* fine, int64_t depth, i
   }
 }
 
-template void multiply_panel(const TileRows<float>&, const float*, const PointWeights*, int, float*, float*);
+template void multiply_panel(const TileRows<float>&, const float*, const PointWeights*, int, float*);
 template void multiply_tiles(const float*, const float*, int64_t, int64_t, int, float*);
 #ifdef __AVX512BF16__
-template void multiply_panel(const TileRows<Bf16Pair>&, const float*, const PointWeights*, int, float*,
-                             float*);
+template void multiply_panel(const TileRows<Bf16Pair>&, const float*, const PointWeights*, int, float*);
 template void multiply_tiles(const Bf16Pair*, const Bf16Pair*, int64_t, int64_t, int, float*);
 #endif
 

@@ -15,11 +15,14 @@ constexpr int kMaxPoints = 25;
 // The depth is cut into groups of kLanes. A group of one panel's weights is [tap][kLanes][kPanel].
 constexpr int kTapFloats = kLanes * kPanel;
 constexpr int kGroupFloats = kParityTaps * kTapFloats;
-constexpr int kGroupsPerSweep = 256 / kLanes;  // whose weights stay in cache while every point uses them
 
 // How many operands hold one vector of numbers.
 template <typename Operand>
 constexpr int kPerVec = std::is_same_v<Operand, float> ? kLanes : kLanes / 2;
+
+// A sweep is a part of the depth whose taps stay in the first-level cache while every point uses them.
+template <typename Operand>
+constexpr int kSweepGroups = 512 / (kPerVec<Operand> * kLanes);
 
 // The weight at one point is (w[first] + near · w[first + step]) + far · (w[2] + near · w[3]), cut short
 // after `terms` of them: 1, 2 or 4.
@@ -28,7 +31,7 @@ struct PointWeights {
   float near, far;
 };
 
-// Evaluated tiles, as [point][row / kTileRows][group][row % kTileRows][kLanes]: the order they are read in.
+// Evaluated tiles in the order they are read: [sweep][point][block of rows][group][row][kLanes].
 template <typename Operand>
 struct TileRows {
   Operand* data;
@@ -36,21 +39,27 @@ struct TileRows {
 
   // The products work on half blocks.
   int64_t padded_rows() const { return round_up(rows, kTileRows / 2); }
-  int64_t block_stride() const { return groups * kTileRows * kPerVec<Operand>; }
+  int64_t sweep_groups() const { return min<int64_t>(groups, kSweepGroups<Operand>); }
+  int64_t block_stride() const { return sweep_groups() * kTileRows * kPerVec<Operand>; }
   // One more cache line keeps the points out of each other's cache sets.
   int64_t point_stride() const { return ceil_div(rows, kTileRows) * block_stride() + 16; }
-  Operand* at(int64_t row, int64_t group) const {
-    return data + row / kTileRows * block_stride() + (group * kTileRows + row % kTileRows) * kPerVec<Operand>;
+  int64_t size(int points) const { return ceil_div(groups, kSweepGroups<Operand>) * points * point_stride(); }
+
+  // At the first point.
+  Operand* at(uint64_t row, uint64_t group, int points) const {
+    return data + group / kSweepGroups<Operand> * points * point_stride() + row / kTileRows * block_stride() +
+           (group % kSweepGroups<Operand> * kTileRows + row % kTileRows) * kPerVec<Operand>;
   }
 };
 
-constexpr int kEvaluatedFloats = kGroupsPerSweep * kTapFloats;
+// Between the points of a panel's sums.
+constexpr int64_t sums_stride(int64_t rows) { return round_up(rows, kTileRows / 2) * kPanel + 16; }
 
-// sums[row][vector][point][kLanes] = tiles[point] · panel[point]. `panel` holds the taps, group by group, and
-// the next panel is prefetched. `evaluated` is working memory of kEvaluatedFloats.
+// sums[point][row][kPanel] = tiles[point] · panel[point]. `panel` holds the taps, group by group, and what
+// follows it is prefetched.
 template <typename Operand>
 void multiply_panel(const TileRows<Operand>& tiles, const float* panel, const PointWeights* points, int count,
-                    float* evaluated, float* sums);
+                    float* sums);
 
 // For the weight gradient, the depth runs over tiles and a block's rows are coarse channels.
 constexpr int kGradientRows = kTileRows == 8 && kLanes >= 8 ? 8 : 4;

@@ -66,13 +66,14 @@ void up_band(const ConvShape& shape, const ConvPass& pass, int64_t image, Range 
   const float* coarse = pass.coarse + (image * shape.height + top) * shape.width * channels;
   for (int64_t first = 0; first < pixels; first += kPixels, coarse += kPixels * channels) {
     const int64_t count = min(kPixels, pixels - first);
-    for (int64_t c = 0; c < channels; c += kLanes) {
+    for (int64_t c = 0; pass.activation && c < channels; c += kLanes) {
       const CoarseAccess access(pass, Lanes(c, channels));
       for (int64_t i = 0; i < count; ++i)
         store(activated + i * padded + c, access.read(coarse + i * channels));
     }
-    multiply(
-        {count, patch, channels, activated, padded, 1, pass.packed, patch, patches + first * patch, patch});
+    multiply({count, patch, channels, pass.activation ? activated : coarse,
+              pass.activation ? padded : channels, 1, pass.packed, patch, patches + first * patch, patch,
+              false, coarse + count * channels, count * channels});
   }
   const auto row = [&](int64_t y) {
     return y < 0 || y == shape.height ? zeros : patches + (y - top) * row_floats;
@@ -124,18 +125,20 @@ void down(const ConvShape& shape, const Team& team, const ConvPass& pass) {
   const int64_t channels = shape.coarse_channels, padded = padded_channels(shape),
                 patch = patch_floats(shape);
   float *sums = team.own, *patches = sums + kPixels * padded;
+  const bool is_direct = !pass.activation && !pass.bias;
   const Range mine = team.split(pass.images * shape.height * shape.width);
   for (int64_t first = mine.begin; first < mine.end; first += kPixels) {
     const int64_t count = min(kPixels, mine.end - first);
     read_patches(shape, pass.fine, first, count, patches);
-    multiply({count, padded, patch, patches, patch, 1, pass.packed, padded, sums, padded});
     float* coarse = pass.coarse + first * channels;
-    for (int64_t c = 0; c < channels; c += kLanes) {
+    multiply({count, channels, patch, patches, patch, 1, pass.packed, padded, is_direct ? coarse : sums,
+              is_direct ? channels : padded, false, coarse + count * channels, count * channels});
+    for (int64_t c = 0; !is_direct && c < channels; c += kLanes) {
       const Lanes lanes(c, channels);
       const CoarseAccess access(pass, lanes);
       const Vec bias = lanes.read_or(pass.bias, 0);
       for (int64_t i = 0; i < count; ++i)
-        access.write(coarse + i * channels, load(sums + i * padded + c) + bias);
+        access.write(coarse + i * channels, lanes.read(sums + i * padded) + bias);
     }
   }
   team.barrier();
@@ -150,7 +153,8 @@ void add_gradient(const ConvShape& shape, const Team& team, const ConvPass& pass
     const int64_t count = min(2 * kPixels, pixels - first);
     read_patches(shape, pass.fine, first, count, team.own);
     multiply({mine.end - mine.begin, patch, count, pass.coarse + first * channels + mine.begin, 1, channels,
-              team.own, patch, pass.packed + mine.begin * patch, patch, true});
+              team.own, patch, pass.packed + mine.begin * patch, patch, true,
+              pass.coarse + (first + count) * channels, count * channels});
   }
   team.barrier();
 }

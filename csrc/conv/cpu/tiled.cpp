@@ -6,21 +6,22 @@
 namespace gaitfast::GAITFAST_ISA {
 namespace {
 
-// Tiles at a time. More of them share the cost of evaluating the weights; fewer stay in cache.
-constexpr int64_t kRows = 48;
-constexpr int64_t kMostRows = 72;  // to spare a short last batch
-constexpr int64_t kGradientDepth = 96;
-
-// Cuts `tiles` into even batches of whole blocks.
-int64_t batch_rows(int64_t tiles) {
-  return tiles <= kMostRows ? tiles : round_up(ceil_div(tiles, ceil_div(tiles, kRows)), kTileRows);
-}
-
 template <int H, int W, typename Operand>
 struct Tiled {
   using Tiles = Tiling<H, W>;
   static constexpr int kPoints = Tiles::kPoints;
   static constexpr int kPointFloats = kPoints * kLanes;
+
+  // Tiles at a time. More of them share the cost of evaluating the weights; fewer stay in the second-level
+  // cache.
+  static constexpr int64_t kRows = min<int64_t>(96, round_up(800 / kPoints, 16));
+  static constexpr int64_t kMostRows = kRows * 3 / 2;  // to spare a short last batch
+  static constexpr int64_t kGradientDepth = 2 * kRows;
+
+  // Cuts `tiles` into even batches of whole blocks.
+  static int64_t batch_rows(int64_t tiles) {
+    return tiles <= kMostRows ? tiles : round_up(ceil_div(tiles, ceil_div(tiles, kRows)), kTileRows);
+  }
 
   struct Points {
     PointWeights weights[kPoints]{};
@@ -44,7 +45,7 @@ struct Tiled {
     Place place = tiling.locate(first);
     for (int64_t row = 0; row < tiles.padded_rows(); ++row, tiling.advance(place)) {
       for (int64_t group = groups.begin; group < groups.end; ++group) {
-        Operand* to = tiles.at(row, group);
+        Operand* to = tiles.at(row, group, kPoints);
         const auto put = [&](int point, Vec v) GAITFAST_LAMBDA { store_operands(to + point * stride, v); };
         if (row < tiles.rows) {
           read(place, group, put);
@@ -63,15 +64,16 @@ struct Tiled {
                                        const TileRows<Operand>& tiles, const Panels& panels,
                                        const float* packed, Write write) {
     static constexpr Points points;
-    float* sums = team.own + kEvaluatedFloats;
+    float* sums = team.own;
     const Range mine = team.split(panels.count);
     for (int64_t panel = mine.begin; panel < mine.end; ++panel) {
-      multiply_panel(tiles, packed + panels.offset(panel), points.weights, kPoints, team.own, sums);
+      multiply_panel(tiles, packed + panels.offset(panel), points.weights, kPoints, sums);
       Place place = tiling.locate(first);
       for (int64_t row = 0; row < tiles.rows; ++row, tiling.advance(place)) {
 #pragma GCC unroll 1
         for (int v = 0; v < kPanelVecs; ++v) {
-          write(place, panel * kPanelVecs + v, sums + (row * kPanelVecs + v) * kPointFloats);
+          write(place, panel * kPanelVecs + v,
+                Sums{sums + row * kPanel + v * kLanes, sums_stride(tiles.rows)});
         }
       }
     }
@@ -86,15 +88,18 @@ struct Tiled {
   static void up(const ConvShape& shape, const Team& team, const ConvPass& pass) {
     const Tiles tiling(shape, pass);
     const Panels panels(shape, Direction::up);
-    const int64_t total = pass.images * Tiles::per_image(shape), rows = batch_rows(total);
+    const int64_t total = pass.images * Tiles::per_image(shape), rows = batch_rows(total),
+                  ahead = tiling.rows_spanned(rows);
     for (int64_t first = 0; first < total; first += rows) {
       const TileRows<Operand> tiles{reinterpret_cast<Operand*>(team.shared), min(rows, total - first),
                                     panels.groups};
       evaluate(tiling, team, first, tiles, [&](Place place, int64_t vec, auto put) GAITFAST_LAMBDA {
+        tiling.prefetch_coarse(place, vec);
         tiling.read_coarse(place, vec, put);
       });
       multiply(tiling, team, first, tiles, panels, pass.packed,
-               [&](Place place, int64_t vec, const float* sums) GAITFAST_LAMBDA {
+               [&](Place place, int64_t vec, Sums sums) GAITFAST_LAMBDA {
+                 tiling.prefetch_fine(place, vec, ahead);
                  const int parity = parity_of(vec, panels);
                  tiling.write_fine(place, parity, vec - parity * panels.fine_vecs, sums);
                });
@@ -108,10 +113,11 @@ struct Tiled {
     const TileRows<Operand> tiles{reinterpret_cast<Operand*>(team.shared), rows, panels.groups};
     evaluate(tiling, team, first, tiles, [&](Place place, int64_t vec, auto put) GAITFAST_LAMBDA {
       const int parity = parity_of(vec, panels);
+      tiling.prefetch_fine(place, vec, H);
       tiling.read_fine(place, parity, vec - parity * panels.fine_vecs, put);
     });
     multiply(tiling, team, first, tiles, panels, pass.packed,
-             [&](Place place, int64_t vec, const float* sums) GAITFAST_LAMBDA {
+             [&](Place place, int64_t vec, Sums sums) GAITFAST_LAMBDA {
                if (vec < panels.coarse_vecs) tiling.write_coarse(place, vec, sums);
              });
   }
@@ -136,12 +142,14 @@ struct Tiled {
     Operand* fine = reinterpret_cast<Operand*>(sums + kPanel * kPointFloats);  // [point][tile][kPanel]
     const int64_t total = pass.images * Tiles::per_image(shape);
     const int64_t batch = ceil_div(total, ceil_div(total, kGradientDepth));
+    const int64_t ahead = tiling.rows_spanned(batch);
     const Range groups = team.split(panels.groups), mine = team.split(panels.count);
     for (int64_t first = 0; first < total; first += batch) {
       const int64_t rows = min(batch, total - first), stride = gradient_stride(rows);
       Place place = tiling.locate(first);
       for (int64_t row = 0; row < rows; ++row, tiling.advance(place)) {
         for (int64_t group = groups.begin; group < groups.end; ++group) {
+          tiling.prefetch_coarse(place, group);
           tiling.read_coarse(place, group, [&](int point, Vec v) GAITFAST_LAMBDA {
             store_along_depth(coarse + (group * kPoints + point) * stride, row, kLanes, v);
           });
@@ -154,6 +162,7 @@ struct Tiled {
 #pragma GCC unroll 1
           for (int v = 0; v < kPanelVecs; ++v) {
             const int64_t vec = panel * kPanelVecs + v;
+            tiling.prefetch_fine(place, vec, ahead);
             const int parity = parity_of(vec, panels);
             tiling.read_fine(
                 place, parity, vec - parity * panels.fine_vecs, [&](int point, Vec value) GAITFAST_LAMBDA {
@@ -166,7 +175,7 @@ struct Tiled {
                          stride, kPoints, sums);
           float* taps = pass.packed + panels.offset(panel) + group * kGroupFloats;
           for (int i = 0; i < kPanel; ++i)
-            Tiles::add_to_taps(sums + i * kPointFloats, taps + i * kLanes, kTapFloats);
+            Tiles::add_to_taps({sums + i * kPointFloats, kLanes}, taps + i * kLanes, kTapFloats);
         }
       }
       team.barrier();
@@ -188,9 +197,9 @@ struct Tiled {
     const Panels up_panels(shape, Direction::up), down_panels(shape, Direction::down);
     const TileRows<Operand> most{nullptr, kMostRows, max(up_panels.groups, down_panels.groups)};
     constexpr int64_t kStride = gradient_stride(kGradientDepth);
-    const Team::Memory memory{kPoints * max(most.point_stride(), up_panels.groups * kStride),
-                              max(kEvaluatedFloats + kMostRows * kPanelVecs * kPointFloats,
-                                  kPanel * kPointFloats + kPoints * kPanelVecs * kStride)};
+    const Team::Memory memory{
+        max(most.size(kPoints), kPoints * up_panels.groups * kStride),
+        max(kPoints * sums_stride(kMostRows), kPanel * kPointFloats + kPoints * kPanelVecs * kStride)};
     return {shape,
             max<int64_t>(1, kRows / Tiles::per_image(shape)),
             max(up_panels.offset(up_panels.count), down_panels.offset(down_panels.count)),

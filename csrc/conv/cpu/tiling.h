@@ -18,6 +18,12 @@ struct Place {
   int64_t image, y, x;
 };
 
+// A vector for each point.
+struct Sums {
+  const float* data;
+  int64_t stride;
+};
+
 template <int H, int W>
 class Tiling {
   using Y = ToomCook<H>;
@@ -45,6 +51,22 @@ class Tiling {
     ++place.image;
   }
 
+  // About how many coarse rows this many tiles cover.
+  int64_t rows_spanned(int64_t tiles) const { return ceil_div(tiles * shape_.height, per_image(shape_)); }
+
+  // The processor can't foresee the order in which tiles are visited. So each visit to a vector of channels,
+  // or of (parity, channel), fetches its share of the pixels further down, in the order of memory.
+  GAITFAST_INLINE void prefetch_coarse(Place place, int64_t vec) const {
+    const Window below = coarse_window({place.image, place.y + H, 0});
+    prefetch(below.corner + H * (place.x * below.column + vec * W * kLanes));
+  }
+
+  GAITFAST_INLINE void prefetch_fine(Place place, int64_t vec, int64_t rows_ahead) const {
+    if (place.image * shape_.height + place.y + rows_ahead >= pass_.images * shape_.height) return;
+    const Window below = fine_window({place.image, place.y + rows_ahead, 0}, 3);
+    prefetch(below.corner + H * (2 * place.x * below.column + vec * W * kLanes));
+  }
+
   // Calls `put(point, value)`.
   template <typename Put>
   GAITFAST_INLINE void read_coarse(Place place, int64_t vec, Put put) const {
@@ -66,8 +88,7 @@ class Tiling {
         [&](int y, int x, Vec v) GAITFAST_LAMBDA { put(y * (W + 1) + x, v); });
   }
 
-  // `sums` is [point][kLanes].
-  GAITFAST_INLINE void write_coarse(Place place, int64_t vec, const float* sums) const {
+  GAITFAST_INLINE void write_coarse(Place place, int64_t vec, Sums sums) const {
     const Lanes lanes(vec * kLanes, shape_.coarse_channels);
     const CoarseAccess access(pass_, lanes);
     const Vec bias = lanes.read_or(pass_.bias, 0);
@@ -78,7 +99,7 @@ class Tiling {
   }
 
   // Adds to what the tiles above and to the left wrote, so an image's tiles must come in order.
-  GAITFAST_INLINE void write_fine(Place place, int parity, int64_t vec, const float* sums) const {
+  GAITFAST_INLINE void write_fine(Place place, int parity, int64_t vec, Sums sums) const {
     const Lanes lanes(vec * kLanes, shape_.fine_channels);
     const Vec bias = lanes.read_or(pass_.bias, 0);
     const Window window = fine_window(place, parity);
@@ -90,7 +111,7 @@ class Tiling {
   }
 
   // Adds the gradient at each point to that of a parity's four taps, which are `stride` apart.
-  GAITFAST_INLINE static void add_to_taps(const float* sums, float* taps, int64_t stride) {
+  GAITFAST_INLINE static void add_to_taps(Sums sums, float* taps, int64_t stride) {
     transform<true>(Y::kTaps, X::kTaps, Points{sums}, [&](int y, int x, Vec v) GAITFAST_LAMBDA {
       float* tap = taps + (2 * y + x) * stride;
       store(tap, load(tap) + v);
@@ -99,9 +120,16 @@ class Tiling {
 
  private:
   struct Points {
-    const float* sums;
-    GAITFAST_INLINE Vec operator()(int y, int x) const { return load(sums + (y * (W + 1) + x) * kLanes); }
+    Sums sums;
+    GAITFAST_INLINE Vec operator()(int y, int x) const {
+      return load(sums.data + (y * (W + 1) + x) * sums.stride);
+    }
   };
+
+  GAITFAST_INLINE static void prefetch(const float* from) {
+#pragma GCC unroll 16
+    for (int i = 0; i < H * W * kLanes; i += 16) __builtin_prefetch(from + i, 0, 2);
+  }
 
   // A tile's pixels. Only its first row and column can lie before the image.
   struct Window {

@@ -34,7 +34,8 @@ void project(const Layout& layout, const Team& team, const float* packed, int64_
     const int64_t pixel = job / layout.panels, column = job % layout.panels * kPanel;
     multiply({chains, min<int64_t>(kPanel, layout.columns - column), layout.depth,
               from.data + pixel * from.pixel, from.chain, 1, packed + job * layout.panel_floats, kPanel,
-              to.data + pixel * to.pixel + column, to.chain});
+              to.data + pixel * to.pixel + column, to.chain, false, packed + (job + 1) * layout.panel_floats,
+              chains > kTileRows ? layout.panel_floats : 0});
   }
   team.barrier();
 }

@@ -15,7 +15,10 @@ struct Channels {
   Vec mean, scale, shift, slope;
 
   GAITFAST_INLINE Channels(const Norm& norm, Lanes lanes)
-      : lanes(lanes), mean(lanes.read(norm.mean)), scale(lanes.read(norm.scale)), shift(lanes.read(norm.shift)),
+      : lanes(lanes),
+        mean(lanes.read(norm.mean)),
+        scale(lanes.read(norm.scale)),
+        shift(lanes.read(norm.shift)),
         slope(splat(norm.slope)) {}
 
   GAITFAST_INLINE Vec deviation(const float* pixel) const { return lanes.read(pixel) - mean; }
@@ -65,13 +68,15 @@ void activate_pixels<kIsa>(const Norm& norm, Range range, float* y) {
 }
 
 template <>
-void sum_gradients<kIsa>(const Norm& norm, Range range, const float* y_gradient, float* first, float* second) {
+void sum_gradients<kIsa>(const Norm& norm, Range range, const float* y_gradient, float* first,
+                         float* second) {
   const Norm n = norm;
   sweep(n, range, [=](Lanes lanes, int64_t begin, int64_t end) {
     const Channels channels(n, lanes);
     Vec sum{}, products{};
     for (int64_t i = begin; i < end; i += n.channels) {
-      const Vec deviation = channels.deviation(n.x + i), g = channels.gate(deviation, lanes.read(y_gradient + i));
+      const Vec deviation = channels.deviation(n.x + i),
+                g = channels.gate(deviation, lanes.read(y_gradient + i));
       sum += g;
       products += g * deviation;
     }
@@ -88,7 +93,8 @@ void write_gradient<kIsa>(const Norm& norm, Range range, const float* y_gradient
     const Channels channels(n, lanes);
     const Vec offset = load(first + lanes.first), tilt = load(second + lanes.first);
     for (int64_t i = begin; i < end; i += n.channels) {
-      const Vec deviation = channels.deviation(n.x + i), g = channels.gate(deviation, lanes.read(y_gradient + i));
+      const Vec deviation = channels.deviation(n.x + i),
+                g = channels.gate(deviation, lanes.read(y_gradient + i));
       lanes.write(x_gradient + i, channels.scale * (g - offset - tilt * deviation));
     }
   });
