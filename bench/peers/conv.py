@@ -1,4 +1,4 @@
-"""One convolution with all its gradients. Compiling would call the same oneDNN kernels, so no peer compiles."""
+"""One convolution with all its gradients. Compiled PyTorch would call the same oneDNN kernels."""
 
 from collections.abc import Callable
 from typing import NamedTuple

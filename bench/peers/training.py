@@ -1,4 +1,4 @@
-"""Both methods' training steps in plain PyTorch: the same models and optimiser, without gaitfast's kernels."""
+"""Both methods' training steps in plain PyTorch: the same models and optimiser, without our kernels."""
 
 import copy
 from collections.abc import Callable

@@ -29,7 +29,6 @@ struct Team::Crew {
 
 namespace {
 
-constexpr int kSpinsBeforeYielding = 1000;
 constexpr int kMeetingsPerThread = 4;  // σ(n) < 4n for every n below 27,720
 
 #ifdef __x86_64__
@@ -45,6 +44,13 @@ struct FlushDenormals {
 void relax() {}
 struct FlushDenormals {};
 #endif
+
+// Yielding can lose the core to another process for milliseconds, so it waits about as long, unless the
+// awaited thread may need this core.
+int spins_before_yielding(int threads) {
+  static const int cores = omp_get_num_procs();
+  return threads > cores ? 100 : 100'000;
+}
 
 int64_t round_to_pages(int64_t floats) { return (floats + 1023) / 1024 * 1024; }
 
@@ -87,8 +93,9 @@ void Team::barrier() const {
     meeting_->round.store(round + 1, std::memory_order_release);
     return;
   }
-  for (int64_t spins = 0; meeting_->round.load(std::memory_order_acquire) == round; ++spins) {
-    spins < kSpinsBeforeYielding ? relax() : void(sched_yield());
+  for (int64_t spins = spins_before_yielding(crew_->threads);
+       meeting_->round.load(std::memory_order_acquire) == round; --spins) {
+    spins > 0 ? relax() : void(sched_yield());
   }
 }
 
