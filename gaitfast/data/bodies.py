@@ -13,6 +13,7 @@ MIN_HEIGHT_PIXELS = 12
 MIN_PART_AREA = 0.003  # a head is about 0.012, a shoe 0.005
 MIN_COMPACTNESS = 0.1  # area over the square of the longest side: less is a streak
 MIN_HEAD_THICKNESS = 0.045  # area over the longest side
+MAX_CRACK = 0.03  # across so small a gap, a thin piece is hair and not a streak
 GAP_PER_AREA = 18  # the larger a piece, the farther from the body it may lie
 MAX_PART_GAP = 0.25
 MAX_HEAD_OFFSET = 0.06  # from the body's axis
@@ -125,12 +126,12 @@ class _Blobs:
         left, top, right, bottom = self.rects.T
         above, at_feet = top < body[self.frame, 1], bottom > body[self.frame, 3] - FOOT_ZONE * scale
         max_offset = np.where(above, MAX_HEAD_OFFSET, np.where(at_feet, MAX_FOOT_OFFSET, MAX_ARM_OFFSET))
-        area = self.area / scale**2
+        area, gap = self.area / scale**2, self._gaps(body) / scale
         return (
             (area >= MIN_PART_AREA)
             & (self.area >= MIN_COMPACTNESS * self.length**2)
-            & (~above | (self.area / self.length >= MIN_HEAD_THICKNESS * scale))
-            & (self._gaps(body) <= np.minimum(GAP_PER_AREA * area, MAX_PART_GAP) * scale)
+            & (~above | (gap <= MAX_CRACK) | (self.area / self.length >= MIN_HEAD_THICKNESS * scale))
+            & (gap <= np.minimum(GAP_PER_AREA * area, MAX_PART_GAP))
             & (np.maximum(left - axis, axis - right) <= max_offset * scale)
         )
 
