@@ -1,5 +1,6 @@
 #include "binding.h"
 #include "simd/processor.h"
+#include "simd/scratch.h"
 
 using namespace gaitfast;
 
@@ -10,6 +11,11 @@ PYBIND11_MODULE(_native, module) {
       .value("avx512", Isa::avx512)
       .value("avx512bf16", Isa::avx512bf16);
   py::class_<Runtime>(module, "Runtime").def(py::init<Isa, int>());
+  py::class_<Scratch>(module, "Scratch", py::buffer_protocol())
+      .def(py::init<int64_t>())
+      .def_buffer(
+          [](Scratch& scratch) { return py::buffer_info(scratch.data, scratch.bytes() / sizeof(float)); });
+  module.def("release_scratch", release_scratch);
   module.def("is_supported", is_supported);
   module.def("has_amx", has_amx);
   module.def("has_fast_bfloat16", has_fast_bfloat16);

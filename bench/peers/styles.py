@@ -12,9 +12,9 @@ STYLES = {
 
 
 def fastest(peers: Mapping[str, Callable[..., object]], **shortened: int) -> dict[str, Callable[..., object]]:
-    """The peer that is fastest when called with `shortened`, at its best of four calls."""
+    """The peer that is fastest when called with `shortened`, at its best of three calls."""
     seconds = {
-        name: min(timeit.repeat(partial(peer, **shortened), number=1, repeat=4))
+        name: min(timeit.repeat(partial(peer, **shortened), number=1, repeat=3))
         for name, peer in peers.items()
     }
     winner = min(seconds, key=seconds.__getitem__)

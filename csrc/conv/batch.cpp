@@ -104,7 +104,6 @@ void convolve(Runtime runtime, const ConvCall& call, Direction direction, const 
   const Passes passes(runtime.isa, call, 1, runtime.threads);
   const bool is_up = direction == Direction::up;
   const Side &input = is_up ? passes.coarse : passes.fine, &output = is_up ? passes.fine : passes.coarse;
-  advise_huge_pages((is_up ? call.fine : call.coarse).data, output.floats(call.images));
   const Scratch packed(passes.plan.packed_floats);
   Team::run(runtime.threads, passes.memory, [&](const Team& team) {
     passes.plan.pack(call.shape, team, weight, direction, packed.data);
@@ -124,7 +123,6 @@ void weight_gradient(Runtime runtime, const ConvCall& call, float* gradient) {
   int64_t parts =
       std::clamp<int64_t>(std::min(call.images / passes.step, kGradientBudget / floats), 1, runtime.threads);
   while (runtime.threads % parts) --parts;
-  advise_huge_pages(gradient, call.shape.coarse_channels * call.shape.fine_channels * kTaps);
   const Scratch sums(parts * floats);
   Team::run(runtime.threads, passes.memory, [&](const Team& team) {
     team.share(parts, [&](const Team& part, int64_t job) {

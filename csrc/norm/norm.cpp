@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <vector>
 
-#include "simd/scratch.h"
-
 namespace gaitfast {
 namespace {
 
@@ -57,7 +55,6 @@ void measure_moments(Runtime runtime, const Norm& norm, float* mean, float* vari
 }
 
 void activate(Runtime runtime, const Norm& norm, float* y) {
-  advise_huge_pages(y, norm.pixels * norm.channels);
   Team::run(runtime.threads, {}, [&](const Team& team) {
     dispatch(runtime.isa, [&](auto tag) { activate_pixels<tag.value>(norm, team.split(norm.pixels), y); });
   });
@@ -82,7 +79,6 @@ void differentiate_norm(Runtime runtime, const Norm& norm, const NormGradients& 
     offset[c] = gradients.shift[c] / norm.pixels;
     tilt[c] = gradients.scale[c] / norm.pixels * gradients.inverse_variance[c];
   }
-  advise_huge_pages(gradients.x, norm.pixels * norm.channels);
   Team::run(runtime.threads, {}, [&](const Team& team) {
     dispatch(runtime.isa, [&](auto tag) {
       write_gradient<tag.value>(norm, team.split(norm.pixels), gradients.y, offset.data(), tilt.data(),

@@ -1,4 +1,4 @@
-// Working memory for one call.
+// Working memory and large results.
 #pragma once
 
 #include <cstddef>
@@ -6,8 +6,9 @@
 
 namespace gaitfast {
 
-// Uninitialised, page-aligned floats. Page faults take longer than a small kernel does, so each thread keeps
-// some released blocks for its next call. The constructor may throw: use it outside parallel regions.
+// Uninitialised, page-aligned floats. The page faults of new memory can take longer than the kernel that
+// fills it, so released blocks are kept for later calls: up to about 1.5 times what was ever in use at once,
+// and at most 2 GiB. The constructor may throw: use it outside parallel regions.
 class Scratch {
  public:
   explicit Scratch(int64_t floats);
@@ -15,13 +16,15 @@ class Scratch {
   Scratch(const Scratch&) = delete;
   Scratch& operator=(const Scratch&) = delete;
 
+  size_t bytes() const { return bytes_; }
+
   float* data;
 
  private:
   size_t bytes_;
 };
 
-// Makes the first writes to a large new buffer several times cheaper.
-void advise_huge_pages(float* data, int64_t floats);
+// Returns the kept blocks to the system.
+void release_scratch();
 
 }  // namespace gaitfast

@@ -107,6 +107,7 @@ def cpu_runtime() -> Any:
 
 
 def release_memory() -> None:
-    """Drop the buffers and CUDA graphs that the GPU kernels keep between calls."""
+    """Drop the buffers and CUDA graphs that the kernels keep between calls."""
+    native.release_scratch()
     if graphs := sys.modules.get("gaitfast.kernels.graphs"):
         graphs.release()

@@ -12,6 +12,7 @@ from torch import Tensor
 from gaitfast.ops import backend, reference
 from gaitfast.ops.checks import activation_dtypes, check_tensor
 from gaitfast.ops.cpu import conv as cpu
+from gaitfast.ops.cpu import memory
 from gaitfast.ops.registry import register
 
 
@@ -19,22 +20,24 @@ def _is_channels_last(tensor: Tensor) -> bool:
     return not tensor.is_contiguous() and tensor.stride(1) == 1
 
 
-def _empty_output(
-    x: Tensor, weight: Tensor, bias: Tensor | None, size: list[int], channels_last: bool, dtype: torch.dtype
-) -> Tensor:
+def _output_form(
+    x: Tensor, weight: Tensor, size: list[int], channels_last: bool
+) -> tuple[tuple[int, ...], torch.memory_format]:
     shape = (x.shape[0], weight.shape[1 if size[0] > x.shape[2] else 0], *size)
-    layout = torch.channels_last if channels_last else torch.contiguous_format
-    return torch.empty(shape, dtype=torch.float32, device=x.device, memory_format=layout)
-
-
-def _empty_gradient(coarse: Tensor, fine: Tensor, dtype: torch.dtype) -> Tensor:
-    return coarse.new_empty(coarse.shape[1], fine.shape[1], 4, 4)
+    return shape, torch.channels_last if channels_last else torch.contiguous_format
 
 
 def _convolve_kernel(
     x: Tensor, weight: Tensor, bias: Tensor | None, size: list[int], channels_last: bool, dtype: torch.dtype
 ) -> Tensor:
-    return cpu.convolve(x, weight, bias, dtype, _empty_output(x, weight, bias, size, channels_last, dtype))
+    return cpu.convolve(x, weight, bias, dtype, memory.empty(*_output_form(x, weight, size, channels_last)))
+
+
+def _convolve_fake(
+    x: Tensor, weight: Tensor, bias: Tensor | None, size: list[int], channels_last: bool, dtype: torch.dtype
+) -> Tensor:
+    shape, layout = _output_form(x, weight, size, channels_last)
+    return torch.empty(shape, dtype=torch.float32, device=x.device, memory_format=layout)
 
 
 def _convolve_to(like: Tensor, x: Tensor, weight: Tensor, dtype: torch.dtype) -> Tensor:
@@ -79,13 +82,13 @@ _convolve_op = register(
     "convolve(Tensor x, Tensor weight, Tensor? bias, SymInt[] size, bool channels_last, ScalarType dtype) "
     "-> Tensor",
     _convolve_kernel,
-    _empty_output,
+    _convolve_fake,
     _Convolve.apply,
 )
 _weight_gradient_op = register(
     "conv_weight_gradient(Tensor coarse, Tensor fine, ScalarType dtype) -> Tensor",
-    lambda *args: cpu.weight_gradient(*args, _empty_gradient(*args)),
-    _empty_gradient,
+    cpu.weight_gradient,
+    lambda coarse, fine, dtype: coarse.new_empty(coarse.shape[1], fine.shape[1], 4, 4),
     _WeightGradient.apply,
 )
 

@@ -10,6 +10,10 @@ from gaitfast.ops.cpu import norm as cpu
 from gaitfast.ops.registry import register
 
 
+def _empty_images(x: Tensor) -> Tensor:
+    return torch.empty_like(x, memory_format=torch.channels_last)
+
+
 def _empty_vectors(x: Tensor) -> tuple[Tensor, Tensor]:
     return x.new_empty(x.shape[1]), x.new_empty(x.shape[1])
 
@@ -19,13 +23,13 @@ _moments_op = register("channel_moments(Tensor x) -> (Tensor, Tensor)", cpu.mome
 _activate_op = register(
     "norm_activate(Tensor x, Tensor vectors, float slope) -> Tensor",
     cpu.activate,
-    lambda x, *_: cpu.empty_images(x),
+    lambda x, *_: _empty_images(x),
 )
 _backward_op = register(
     "norm_activate_backward(Tensor grad, Tensor x, Tensor vectors, float slope, Tensor? inverse_variance) "
     "-> (Tensor, Tensor, Tensor)",
     cpu.activate_backward,
-    lambda grad, x, *_: (cpu.empty_images(x), *_empty_vectors(x)),
+    lambda grad, x, *_: (_empty_images(x), *_empty_vectors(x)),
 )
 
 

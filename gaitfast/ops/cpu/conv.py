@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from gaitfast.ops import backend
+from gaitfast.ops.cpu import memory
 from gaitfast.ops.native import native
 
 
@@ -29,7 +30,8 @@ def convolve(x: Tensor, weight: Tensor, bias: Tensor | None, dtype: torch.dtype,
     return out
 
 
-def weight_gradient(coarse: Tensor, fine: Tensor, dtype: torch.dtype, out: Tensor) -> Tensor:
+def weight_gradient(coarse: Tensor, fine: Tensor, dtype: torch.dtype) -> Tensor:
+    out = memory.empty((coarse.shape[1], fine.shape[1], 4, 4))
     if not coarse.numel():
         return out.zero_()
     coarse, fine = _dense(coarse), _dense(fine)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from gaitfast.ops import backend
+from gaitfast.ops.cpu import memory
 from gaitfast.ops.native import native
 
 
@@ -18,8 +19,8 @@ def _norm(x: Tensor, vectors: Tensor, slope: float) -> Any:
     return native.Norm(x.numel() // x.shape[1], x.shape[1], x.data_ptr(), *rows, slope)
 
 
-def empty_images(like: Tensor) -> Tensor:
-    return torch.empty_like(like, memory_format=torch.channels_last)
+def _empty_images(like: Tensor) -> Tensor:
+    return memory.empty(like.shape, torch.channels_last)
 
 
 def moments(x: Tensor) -> tuple[Tensor, Tensor]:
@@ -31,7 +32,7 @@ def moments(x: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def activate(x: Tensor, vectors: Tensor, slope: float) -> Tensor:
-    x, vectors, y = _channels_last(x), vectors.contiguous(), empty_images(x)
+    x, vectors, y = _channels_last(x), vectors.contiguous(), _empty_images(x)
     native.activate(backend.cpu_runtime(), _norm(x, vectors, slope), y.data_ptr())
     return y
 
@@ -41,7 +42,7 @@ def activate_backward(
 ) -> tuple[Tensor, Tensor, Tensor]:
     grad, x, vectors = _channels_last(grad), _channels_last(x), vectors.contiguous()
     inverse_variance = None if inverse_variance is None else inverse_variance.contiguous()
-    gradients = empty_images(x), x.new_empty(x.shape[1]), x.new_empty(x.shape[1])
+    gradients = _empty_images(x), x.new_empty(x.shape[1]), x.new_empty(x.shape[1])
     native.differentiate_norm(
         backend.cpu_runtime(),
         _norm(x, vectors, slope),
