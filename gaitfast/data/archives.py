@@ -1,6 +1,5 @@
 """Streams the members of zip and tar archives."""
 
-import io
 import lzma
 import re
 import tarfile
@@ -25,7 +24,6 @@ ERRORS = (
 # Name, size, and `read(count)`, good for `size` bytes until the next member is taken; None for a link.
 Member = tuple[str, int, Callable[[int], bytes] | None]
 
-_TAR_BUFFER = 2**20
 _MAX_TAR_PADDING = 2**24
 
 
@@ -51,8 +49,7 @@ def _zip_members(file: IO[bytes]) -> Iterator[Member]:
 
 def _tar_members(file: IO[bytes]) -> Iterator[Member]:
     with tarfile.open(fileobj=file) as archive:
-        # Buffered, since a decompressor seeks slowly. It stands at a member's data once its header is read.
-        stream = archive.fileobj = io.BufferedReader(cast(io.RawIOBase, archive.fileobj), _TAR_BUFFER)
+        stream = cast(IO[bytes], archive.fileobj)  # stands at a member's data once its header is read
         while (info := archive.next()) is not None:
             archive.members.clear()  # type: ignore[attr-defined]  # or it remembers every member
             if not info.isdir():

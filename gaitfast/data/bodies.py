@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 MIN_HEIGHT_PIXELS = 12
+MIN_RELATIVE_HEIGHT = 0.2  # of the tall frames: less is clutter in a frame without the walker
 MIN_PART_AREA = 0.003  # a head is about 0.012, a shoe 0.005
 MIN_COMPACTNESS = 0.1  # area over the square of the longest side: less is a streak
 MIN_HEAD_THICKNESS = 0.045  # area over the longest side
@@ -70,7 +71,8 @@ def find_bodies(runs: Sequence[np.ndarray], origins: np.ndarray, shapes: np.ndar
     centre = np.add.reduceat(widths * (x1 + x2), starts) / (2 * np.maximum(area, 1)) + origins[:, 0]
 
     faults = np.full(count, "", object)
-    faults[~solid.any(1) | (bottom - top < MIN_HEIGHT_PIXELS)] = TOO_SMALL
+    heights = (bottom - top) * solid.any(1)
+    faults[heights < max(MIN_HEIGHT_PIXELS, MIN_RELATIVE_HEIGHT * np.quantile(heights, 0.9))] = TOO_SMALL
     left, right = -origins[:, 0], shapes[:, 1] - origins[:, 0]
     at_side = (widths > 0) & ((x1 == left.repeat(lengths)) | (x2 == right.repeat(lengths)))
     usable = faults == ""
@@ -180,6 +182,7 @@ def _mend_heights(top: np.ndarray, bottom: np.ndarray) -> tuple[np.ndarray, np.n
     height = _trend(bottom - top)
     error = np.abs(bottom - top - height)
     wrong = error > np.maximum(HEIGHT_TOLERANCE * height, 4 * np.median(error))
+    wrong &= height >= MIN_HEIGHT_PIXELS  # a line through erratic heights can fall below zero
     top_jumped = np.abs(top - _trend(top)) > np.abs(bottom - _trend(bottom))
     return (
         np.where(wrong & top_jumped, bottom - height, top),

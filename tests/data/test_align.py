@@ -94,6 +94,12 @@ def test_frames_cut_by_the_border_and_blank_ones_are_left_out(masks):
     np.testing.assert_array_equal(frames, clean)
 
 
+def test_clutter_before_the_walker_arrives_is_left_out(masks):
+    clutter = np.zeros_like(masks[0])
+    clutter[20:35, 20:30] = 255
+    np.testing.assert_array_equal(aligned([*[clutter] * 20, *masks])[0], aligned(masks)[0])
+
+
 def test_tight_crops_of_any_size_align_like_whole_frames(masks):
     crops = [mask[y : y + h, x : x + w] for mask in masks for x, y, w, h in [cv2.boundingRect(mask)]]
     np.testing.assert_array_equal(aligned(crops)[0], aligned(masks)[0])
