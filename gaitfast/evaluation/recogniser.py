@@ -24,7 +24,8 @@ class Recogniser(ABC):
         self, store: Store, indices: Sequence[int], *, batch_size: int = 64, progress: Progress = silent
     ) -> Tensor:
         """A float32 row for each of the walks, which doesn't depend on the other walks or the batch size."""
-        order, batches = [], []
+        order: list[int] = []
+        batches = []
         with autocast(self.device, self.precision):
             for batch in self._batches(store, indices, batch_size):
                 batches.append(self._describe(store, batch))

@@ -1,0 +1,92 @@
+"""MvGSR's inference against a cold start, and the memory of matching at scale."""
+
+import os
+import resource
+import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+
+import pytest
+import torch
+
+from gaitfast import ops
+from gaitfast.data import Store, prepare
+from gaitfast.evaluation import best_matches, load_protocol
+from gaitfast.evaluation.gaitnet import GaitNetRecogniser
+from gaitfast.evaluation.mvgsr import MvgsrRecogniser
+from gaitfast.evaluation.recogniser import Recogniser
+from gaitfast.models.gaitnet import GaitNet
+from gaitfast.models.inference import infer_latents
+from gaitfast.models.mvgsr import Mvgsr, gei_tensor
+from gaitfast.models.settings import GaitNetSettings, MvgsrSettings
+from gaitfast.runs import Run
+from gaitfast.training import train
+
+COLD_STEPS = 200
+WALKS = 10_000
+
+
+@torch.no_grad()
+def steps_to_cold_energy(run: Run, store: Store) -> list[str]:
+    """For each view, how many steps bring the test walks' mean energy down to that of a cold start."""
+    model, (_, test) = run.load_model(), load_protocol(run.record.protocol).split(store.walks)
+    assert isinstance(model, Mvgsr)
+    settings, lines = model.settings, []
+    for view, name in enumerate(run.record.views):
+        geis = gei_tensor(store.geis[[i for i in test if store.walks[i].view == name], None], settings)
+        targets = model.targets(geis[None], slice(view, view + 1))
+        zeros = torch.zeros(len(geis), settings.latent_size)
+        sampled, cold = (
+            model.energy(z, geis, view).mean()
+            for noise in (1.0, 0.0)
+            for z in [
+                ops.langevin(zeros, [model.generators[view]], targets, steps=COLD_STEPS, noise=noise, seed=0)
+            ]
+        )
+        for steps in range(5, COLD_STEPS + 1, 5):
+            model.settings = settings.model_copy(update={"inference_steps": steps})
+            if (warm := model.energy(infer_latents(model, geis, view), geis, view).mean()) <= cold:
+                break
+        lines.append(
+            f"view {name}: energy {warm:.2f} in {steps} steps; {COLD_STEPS} cold steps reach {cold:.2f} "
+            f"without noise and {sampled:.2f} with it"
+        )
+    return lines
+
+
+@pytest.mark.skipif("GAITFAST_TEST_DATA" not in os.environ, reason="needs the real data")
+@pytest.mark.parametrize("name", ["casia-a", "casia-c"])
+def test_inference_steps(name: str, tmp_path: Path, capsys: pytest.CaptureFixture[str]) -> None:
+    prepare(Path(os.environ["GAITFAST_TEST_DATA"], f"{name}.tar.gz"), tmp_path / "data")
+    run = train("mvgsr", tmp_path / "data", tmp_path / "run", protocol=name)
+    with capsys.disabled():
+        print(
+            "", *(f"{name} {line}" for line in steps_to_cold_energy(run, Store(tmp_path / "data"))), sep="\n"
+        )
+
+
+def match(method: str) -> tuple[float, float]:
+    """Seconds, and the whole process's peak memory in GB. Neither depends on the weights."""
+    recogniser: Recogniser
+    if method == "mvgsr":
+        settings = MvgsrSettings()
+        recogniser, size = MvgsrRecogniser(Mvgsr(settings, 3), ["00", "45", "90"]), settings.latent_size
+    else:
+        model = GaitNet(GaitNetSettings(), 1, 2)
+        recogniser, size = GaitNetRecogniser(model), model.settings.lstm_size
+    start = time.perf_counter()
+    best_matches(recogniser, *torch.randn(2, WALKS, size))
+    return time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+
+
+@pytest.mark.parametrize("method", ["gaitnet", "mvgsr"])
+def test_matching_memory(method: str, capsys: pytest.CaptureFixture[str]) -> None:
+    # A spawned process would inherit this one's peak; one that a fork server starts doesn't.
+    with ProcessPoolExecutor(1, get_context("forkserver")) as fresh:
+        seconds, gigabytes = fresh.submit(match, method).result()
+    with capsys.disabled():
+        print(
+            f"\n{method}, {WALKS:,} × {WALKS:,} walks: {seconds:.1f} s, peak {gigabytes:.2f} GB"
+        )
+    assert gigabytes < 2
