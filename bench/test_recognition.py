@@ -86,7 +86,5 @@ def test_matching_memory(method: str, capsys: pytest.CaptureFixture[str]) -> Non
     with ProcessPoolExecutor(1, get_context("forkserver")) as fresh:
         seconds, gigabytes = fresh.submit(match, method).result()
     with capsys.disabled():
-        print(
-            f"\n{method}, {WALKS:,} × {WALKS:,} walks: {seconds:.1f} s, peak {gigabytes:.2f} GB"
-        )
+        print(f"\n{method}, {WALKS:,} × {WALKS:,} walks: {seconds:.1f} s, peak {gigabytes:.2f} GB")
     assert gigabytes < 2

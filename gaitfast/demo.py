@@ -18,8 +18,8 @@ SUBJECTS = 50
 VIEWS = ("054", "090", "126")
 FRAMES = 20
 SETTINGS: dict[Method, dict[str, object]] = {
-    "mvgsr": {"steps": 150},
-    "gaitnet": {"steps": 300, "clip_frames": 10},
+    "mvgsr": {"steps": 120, "latent_size": 32, "langevin_steps": 10},
+    "gaitnet": {"steps": 400, "clip_frames": 10, "virtual_subjects": 64},
 }
 
 

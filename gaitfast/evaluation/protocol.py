@@ -5,9 +5,9 @@ import re
 import tomllib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, model_validator
 
 from gaitfast.data import Walk
 from gaitfast.errors import GaitfastError
@@ -38,6 +38,13 @@ class Protocol(BaseModel):
     test: Names | None = None  # by default everyone else
     gallery: Names
     probes: Annotated[dict[str, ProbeSet], Field(min_length=1)]
+
+    @model_validator(mode="after")
+    def _refuse_self_matches(self) -> Self:
+        for name, probes in self.probes.items():
+            if probes.gallery_views != "other" and set(probes.conditions) & set(self.gallery):
+                raise GaitfastError(f"The probe set {name} would match gallery walks with themselves.")
+        return self
 
     def split(self, walks: Sequence[Walk]) -> tuple[list[int], list[int]]:
         """The indices of the training subjects' walks, and of the test subjects'."""
@@ -74,11 +81,7 @@ def load_protocol(source: str | os.PathLike[str] | Protocol) -> Protocol:
         values = tomllib.loads(file.read_text("utf-8-sig"))
     except ValueError as error:
         raise GaitfastError(f"{file} is not TOML in UTF-8: {error}.") from error
-    protocol = validate(Protocol, {"name": file.stem, **values}, f"{file} is not a valid protocol")
-    for name, probes in protocol.probes.items():
-        if probes.gallery_views != "other" and set(probes.conditions) & set(protocol.gallery):
-            raise GaitfastError(f"In {file}, the probe set {name} would match gallery walks with themselves.")
-    return protocol
+    return validate(Protocol, {"name": file.stem, **values}, f"{file} is not a valid protocol")
 
 
 def _select(subjects: list[str], entries: list[str]) -> set[str]:

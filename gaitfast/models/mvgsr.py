@@ -11,7 +11,7 @@ from gaitfast.models.layers import run_layers
 from gaitfast.models.settings import MvgsrSettings
 
 SIDE = 64
-DARK = -2.0
+DARK = -2.0  # the logit of a GEI's mean level
 IMAGES_AT_ONCE = 256
 
 
@@ -22,10 +22,8 @@ def gei_tensor(geis: np.ndarray, settings: MvgsrSettings) -> Tensor:
 
 def _generator(settings: MvgsrSettings) -> nn.Sequential:
     widths = [settings.width * factor for factor in (8, 4, 2, 1)]
-    first, last = (
-        nn.ConvTranspose2d(settings.latent_size, widths[0], 4),
-        nn.ConvTranspose2d(widths[-1], 1, 4, 2, 1),
-    )
+    first = nn.ConvTranspose2d(settings.latent_size, widths[0], 4)
+    last = nn.ConvTranspose2d(widths[-1], 1, 4, 2, 1)
     middle = [nn.ConvTranspose2d(wide, narrow, 4, 2, 1) for wide, narrow in pairwise(widths)]
     layers = [module for layer in (first, *middle) for module in (layer, nn.ReLU())]
     # Images start near a GEI's mean level. From grey, the first updates drive the sigmoid to black for good.

@@ -6,18 +6,12 @@ their behaviour, which need not be its default.
 
 from typing import Annotated, Literal, Self
 
-from pydantic import (
-    BaseModel,
-    ConfigDict,
-    Field,
-    NonNegativeFloat,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
-)
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 Method = Literal["gaitnet", "mvgsr"]
 Precision = Literal["float32", "bfloat16"]
+Size = Annotated[int, Field(gt=0, le=4096)]
+Width = Annotated[int, Field(gt=0, le=256)]
 
 
 class Settings(BaseModel):
@@ -31,21 +25,21 @@ class Settings(BaseModel):
     schedule: Literal["constant", "cosine"] = "cosine"
     precision: Precision = "float32"
     mirror: bool = True
-    virtual_subjects: NonNegativeInt = 256
+    virtual_subjects: Annotated[int, Field(ge=0, le=100_000)] = 256
 
 
 class GaitNetSettings(Settings):
-    steps: PositiveInt = 1000
-    learning_rate: PositiveFloat = 1e-3
-    width: PositiveInt = 16
+    steps: PositiveInt = 600
+    learning_rate: PositiveFloat = 3e-3
+    width: Width = 8
     columns: Literal[32, 48, 64] = 32
-    appearance_size: PositiveInt = 288
-    pose_size: PositiveInt = 32
-    lstm_size: PositiveInt = 256
-    lstm_layers: PositiveInt = 3
-    batch_size: Annotated[int, Field(gt=0, multiple_of=2)] = 32
-    clip_frames: PositiveInt = 20
-    decoded_frames: PositiveInt = 2
+    appearance_size: Size = 288
+    pose_size: Size = 32
+    lstm_size: Size = 256
+    lstm_layers: Annotated[int, Field(gt=0, le=16)] = 3
+    batch_size: Annotated[Size, Field(multiple_of=2)] = 32
+    clip_frames: Size = 20
+    decoded_frames: Size = 2
     shuffle_colours: bool = True
     classifier_boost: PositiveFloat = 10.0
     reconstruction_weight: NonNegativeFloat = 0.1
@@ -68,20 +62,21 @@ class GaitNetSettings(Settings):
 class MvgsrSettings(Settings):
     steps: PositiveInt = 400
     learning_rate: PositiveFloat = 2e-3
-    width: PositiveInt = 16
-    latent_size: PositiveInt = 100
+    width: Width = 16
+    latent_size: Size = 64
     centre: bool = True
     sigma: PositiveFloat = 0.3
-    batch_size: PositiveInt = 32
-    langevin_steps: PositiveInt = 20
+    batch_size: Size = 32
+    langevin_steps: Size = 20
     step_size: PositiveFloat = 0.1
     limit_step_size: bool = True
-    inference_steps: PositiveInt = 30
+    inference_steps: Size = 30
 
     @classmethod
     def paper(cls) -> Self:
         return cls(
             width=64,
+            latent_size=100,
             centre=False,
             limit_step_size=False,
             learning_rate=2e-4,

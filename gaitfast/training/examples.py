@@ -50,7 +50,9 @@ class ExampleTable:
         present = torch.from_numpy(walks != MISSING).float()
         geis = gei_tensor(self.store.geis[walks], self.settings)
         geis = reshape_bodies(geis, self.physiques[ids]) * present[:, :, None, None]
-        return Examples(torch.from_numpy(ids), geis.transpose(0, 1)[:, :, None].contiguous(), present.T)
+        return Examples(
+            torch.from_numpy(ids), geis.transpose(0, 1)[:, :, None].contiguous(), present.T.contiguous()
+        )
 
     def mean_images(self) -> Tensor:
         """[views, 1, 64, 64]."""

@@ -49,7 +49,9 @@ class GaitNetTrainer(Trainer[GaitNet]):
     def batch(self, step: int) -> Sequence[Tensor]:
         settings, random = self.model.settings, self.random(step)
         labels = np.resize(random.permutation(len(self.physiques)), settings.batch_size // 2)
-        clips = [self._clip(index, random) for label in labels.tolist() for index in self._pair(label, random)]
+        clips = [
+            self._clip(index, random) for label in labels.tolist() for index in self._pair(label, random)
+        ]
         t2 = random.permutation(settings.clip_frames)[: settings.decoded_frames]
         t1 = random.integers(settings.clip_frames, size=len(t2))
         batch = [torch.from_numpy(array) for array in (np.stack(clips), labels.repeat(2), t1, t2)]

@@ -43,7 +43,8 @@ class MvgsrTrainer(Trainer[Mvgsr]):
         scores, variance = self.examples.principal_components()
         self.register_buffer("chains", scores.to(model.slopes.device))
         curvature = variance / settings.sigma**2 + 1
-        self.step_limit = round((2 / curvature) ** 0.5, 4) if settings.limit_step_size else math.inf
+        # Rounded, so that a run resumed on another machine finds the same limit.
+        self.step_limit = float(f"{(2 / curvature) ** 0.5:.2g}") if settings.limit_step_size else math.inf
         if self.step_limit < settings.step_size:
             logger.info(
                 "The Langevin step size is limited to %g, to keep the chains stable.", self.step_limit

@@ -86,6 +86,7 @@ def test_a_run_has_one_writer(store, tmp_path):
     ("settings", "cause"),
     [
         ({"widht": 3}, "widht: no such name"),
+        ({"width": 10**6}, "width: .* 256"),
         ({"steps": 0}, "steps: .* greater than 0"),
         ({"batch_size": 3}, "batch_size: .* multiple of 2"),
         ({"learning_rate": "nan"}, "learning_rate: .* finite"),
