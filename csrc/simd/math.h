@@ -7,13 +7,24 @@
 
 namespace gaitfast::GAITFAST_ISA {
 
+// `x` within ±`bound`. Of a number and a NaN, the x86 instructions return their second argument.
+GAITFAST_INLINE Vec limit(Vec x, float bound) {
+#if defined(__AVX512F__)
+  return _mm512_maskz_min_ps(-1, splat(bound), _mm512_maskz_max_ps(-1, splat(-bound), x));
+#elif defined(__AVX2__)
+  return _mm256_min_ps(splat(bound), _mm256_max_ps(splat(-bound), x));
+#else
+  x = x < -bound ? splat(-bound) : x;
+  return x > bound ? splat(bound) : x;
+#endif
+}
+
 // e^x = power * (1 + fraction). Arguments are clamped to where both are normal numbers.
 struct Exponential {
   Vec power, fraction;
 
   GAITFAST_INLINE explicit Exponential(Vec x) {
-    x = x < -80.f ? splat(-80.f) : x;
-    x = x > 80.f ? splat(80.f) : x;
+    x = limit(x, 80.f);
     constexpr float kRounder = 0x1.8p23f;  // adding it leaves the nearest integer in the low bits
     const Vec shifted = x * 1.44269504f + kRounder;
     const Vec n = shifted - kRounder;

@@ -15,6 +15,10 @@ constexpr int kStepsPer = std::is_same_v<Operand, float> ? 1 : 2;
 // Which way a product's depth runs through a matrix.
 enum class Depth { along_rows, down_columns };
 
+// The rows of a matrix that make one row of operands.
+template <typename Operand, Depth Way>
+constexpr int kStepsDown = Way == Depth::down_columns ? kStepsPer<Operand> : 1;
+
 // A matrix that reads as zero past its rows and columns, unless the caller knows itself to be `Inside`.
 struct Bounded {
   Matrix matrix;
@@ -25,6 +29,13 @@ struct Bounded {
     if (Inside) return load(matrix[row] + column);
     return row < rows && column < columns ? load(matrix[row] + column, min<int64_t>(kLanes, columns - column))
                                           : Vec{};
+  }
+
+  // Asks for some of its rows to be brought into the L2 cache.
+  GAITFAST_INLINE void prefetch(Range some) const {
+    for (int64_t row = some.begin; row < min(some.end, rows); ++row) {
+      for (int64_t column = 0; column < columns; column += 16) __builtin_prefetch(matrix[row] + column, 0, 2);
+    }
   }
 
   // `row` and `column` count operands.
@@ -42,11 +53,26 @@ struct Bounded {
   }
 };
 
-// Writes `source` as operands, transposed if `Flip`. Whole squares of kLanes × kLanes operands are written.
-template <typename Operand, Depth Way, bool Flip>
+// Writes `source` as operands, in whole vectors.
+template <typename Operand, Depth Way>
 __attribute__((noinline)) void pack(const Bounded source, const Matrix to) {
-  constexpr int kDown = Way == Depth::down_columns ? kStepsPer<Operand> : 1,
-                kAlong = kStepsPer<Operand> / kDown;
+  constexpr int kDown = kStepsDown<Operand, Way>, kAlong = kStepsPer<Operand> / kDown;
+  for (int64_t row = 0; row * kDown < source.rows; ++row) {
+    const int64_t inside = (row + 1) * kDown <= source.rows ? source.columns / (kAlong * kLanes) * kLanes : 0;
+    int64_t column = 0;
+    for (; column < inside; column += kLanes) {
+      store(to[row] + column, source.operands<Operand, Way, true>(row, column));
+    }
+    for (; column * kAlong < source.columns; column += kLanes) {
+      store(to[row] + column, source.operands<Operand, Way, false>(row, column));
+    }
+  }
+}
+
+// Writes the transpose of `source`'s operands, in whole squares of kLanes × kLanes.
+template <typename Operand, Depth Way>
+__attribute__((noinline)) void pack_transposed(const Bounded source, const Matrix to) {
+  constexpr int kDown = kStepsDown<Operand, Way>, kAlong = kStepsPer<Operand> / kDown;
   for (int64_t row = 0; row * kDown < source.rows; row += kLanes) {
     for (int64_t column = 0; column * kAlong < source.columns; column += kLanes) {
       Vec square[kLanes];
@@ -57,10 +83,9 @@ __attribute__((noinline)) void pack(const Bounded source, const Matrix to) {
 #pragma GCC unroll 16
         for (int i = 0; i < kLanes; ++i) square[i] = source.operands<Operand, Way, false>(row + i, column);
       }
-      if (Flip) transpose(square);
-      const Matrix corner = Flip ? to.from(column, row) : to.from(row, column);
+      transpose(square);
 #pragma GCC unroll 16
-      for (int i = 0; i < kLanes; ++i) store(corner[i], square[i]);
+      for (int i = 0; i < kLanes; ++i) store(to[column + i] + row, square[i]);
     }
   }
 }
@@ -84,11 +109,11 @@ Matrix pack_left(Factor factor, Range lines, Range depth, float* buffer) {
   const Bounded block = factor.block(lines, depth);
   const Matrix packed{buffer, padded_stride(ceil_div(size_of(depth), kStepsPer<Operand>))};
   if (factor.way == Depth::down_columns) {
-    pack<Operand, Depth::down_columns, true>(block, packed);
+    pack_transposed<Operand, Depth::down_columns>(block, packed);
   } else if constexpr (kStepsPer<Operand> == 1) {
     return block.matrix;
   } else {
-    pack<Operand, Depth::along_rows, false>(block, packed);
+    pack<Operand, Depth::along_rows>(block, packed);
   }
   return packed;
 }
@@ -103,9 +128,9 @@ template <typename Operand>
 void pack_right(Factor factor, Range lines, Range depth, float* panel) {
   const Matrix packed{panel, round_up(size_of(lines), kLanes)};
   if (factor.way == Depth::along_rows) {
-    pack<Operand, Depth::along_rows, true>(factor.block(lines, depth), packed);
+    pack_transposed<Operand, Depth::along_rows>(factor.block(lines, depth), packed);
   } else {
-    pack<Operand, Depth::down_columns, false>(factor.block(lines, depth), packed);
+    pack<Operand, Depth::down_columns>(factor.block(lines, depth), packed);
   }
 }
 

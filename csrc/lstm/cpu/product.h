@@ -9,7 +9,7 @@ namespace gaitfast::GAITFAST_ISA {
 constexpr int kTileRows = 6, kTileVecs = kRegisters / 8, kPanelWidth = kTileVecs * kLanes;
 
 // A block of the left factor, kBlockRows × kBlockOperands, and a panel of the right one share the L2 cache.
-constexpr int64_t kBlockOperands = 256, kBlockRows = 24 * kLanes;
+constexpr int64_t kBlockOperands = 256, kBlockRows = 32 * kLanes;
 constexpr int64_t kLeftFloats = kBlockRows * padded_stride(kBlockOperands);
 constexpr int64_t kProductFloats = kLeftFloats + kBlockOperands * kPanelWidth;  // of a thread's own memory
 
@@ -45,11 +45,11 @@ struct PanelProduct {
   Matrix out;
   int64_t rows, columns, depth;
   bool add;
-  const float* upcoming;  // as much as a panel holds is fetched from here into the L2 cache meanwhile
+  Bounded upcoming;  // what the caller reads next, to be fetched meanwhile
 };
 
 template <typename Operand, int Rows, int Vecs>
-void multiply_tile(const PanelProduct& product, int64_t row, const float* upcoming) {
+void multiply_tile(const PanelProduct& product, int64_t row) {
   constexpr int kWidth = Vecs * kLanes;
   const Matrix out = product.out.from(row);
   for (int r = 0; r < Rows; ++r) {
@@ -59,10 +59,7 @@ void multiply_tile(const PanelProduct& product, int64_t row, const float* upcomi
   const auto* panel = reinterpret_cast<const Operand*>(product.panel);
   const int64_t stride = product.left.stride, operands = ceil_div(product.depth, kStepsPer<Operand>);
   Tile<Rows, Vecs> tile;
-  for (int64_t k = 0; k < operands; ++k) {
-    __builtin_prefetch(upcoming + k * kLanes, 0, 2);
-    tile.accumulate(1, left + k, stride, 0, panel + k * kWidth, 0);
-  }
+  tile.accumulate(operands, left, stride, 1, panel, kWidth);
   const bool add = product.add;
   const int last = product.columns - (kWidth - kLanes);
 #pragma GCC unroll 8
@@ -86,11 +83,11 @@ void multiply_panel(const PanelProduct& product) {
   // Tiles of nearly equal height, since a low one waits on the latency of its few sums.
   const int64_t tiles = ceil_div(product.rows, kTileRows), low = product.rows / tiles,
                 high = product.rows % tiles;
-  const int64_t fetched_per_tile = ceil_div(product.depth, kStepsPer<Operand>) * kLanes;
+  const int64_t fetched = ceil_div(product.upcoming.rows, tiles);
   for (int64_t tile = 0, row = 0; tile < tiles; ++tile) {
     const int64_t rows = low + (tile < high);
-    const bool fetches = product.upcoming && tile < Vecs;
-    kTiles[rows - 1](product, row, fetches ? product.upcoming + tile * fetched_per_tile : product.panel);
+    product.upcoming.prefetch({tile * fetched, (tile + 1) * fetched});
+    kTiles[rows - 1](product, row);
     row += rows;
   }
 }
@@ -128,8 +125,11 @@ __attribute__((noinline)) void multiply(const Team& team, Factor left, Factor ri
       const Matrix block = pack_left<Operand>(left, rows, depth, team.own);
       for_each_panel(my_columns, [&](Range columns) {
         pack_right<Operand>(right, columns, depth, panel);
+        const Range next{columns.end, min(columns.end + kPanelWidth, my_columns.end)};
+
         multiply_panel<Operand>({block, panel, out.from(rows.begin, columns.begin), size_of(rows),
-                                 size_of(columns), size_of(depth), add || depth.begin, nullptr});
+                                 size_of(columns), size_of(depth), add || depth.begin,
+                                 right.block(next, depth)});
       });
     });
   });

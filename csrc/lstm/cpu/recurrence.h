@@ -26,7 +26,7 @@ int slice_count(int threads, int64_t clips, int64_t hidden) {
     if (threads % slices) continue;
     const int64_t rows = ceil_div(clips, threads / slices), width = ceil_div(hidden, slices * kLanes);
     const int64_t vectors = 4 * ceil_div(hidden, kStepsPer<Operand>) * width;
-    const double per_vector = rows * (width == 1 ? 0.8 : 0.5) + (vectors <= kCachedVectors ? 0.5 : 1.5);
+    const double per_vector = max(rows * (width == 1 ? 0.8 : 0.5), vectors <= kCachedVectors ? 1.5 : 3.0);
     const double cost = vectors * per_vector + (slices > 1 ? kMeetingCost + rows * hidden / 2 : 0);
     if (cost < lowest) lowest = cost, best = slices;
   }
@@ -76,8 +76,8 @@ struct RecurrentWeights {
     for_each_depth_block<Operand>(depth(), [&](Range block) {
       const Matrix packed = pack_left<Operand>({left, Depth::along_rows}, {0, rows}, block, buffer);
       for_each_panel_of(block, next, [&](Range columns, float* panel) {
-        multiply_panel<Operand>({packed, panel, out.from(0, columns.begin), rows, size_of(columns),
-                                 size_of(block), true, rows > kTileRows ? next : nullptr});
+        multiply_panel<Operand>(
+            {packed, panel, out.from(0, columns.begin), rows, size_of(columns), size_of(block), true, {}});
       });
     });
   }
@@ -160,20 +160,20 @@ struct Recurrence {
     float *const gates = state.gates[row], *const cells = state.cells[row],
                  *const outputs = state.outputs[row];
     const float *const bias_ih = layer.bias_ih, *const bias_hh = layer.bias_hh;
+    // Several short loops, whose turns the processor can overlap better than those of one long loop.
+    const auto activate = [&](int64_t start, auto function) {
+      for_each_vector(units, [&](Lanes at) __attribute__((always_inline)) {
+        at.set(gates + start,
+               function(at.get(gates + start) + (at.get(bias_ih + start) + at.get(bias_hh + start))));
+      });
+    };
+    for (const int gate : {0, 1, 3}) activate(gate * h, [](Vec x) { return sigmoid(x); });
+    activate(2 * h, [](Vec x) { return tanh(x); });
     for_each_vector(units, [&](Lanes at) __attribute__((always_inline)) {
-      const auto sum = [&](int gate) {
-        return at.get(gates + gate * h) + (at.get(bias_ih + gate * h) + at.get(bias_hh + gate * h));
-      };
-      const Vec input = sigmoid(sum(0)), forget = sigmoid(sum(1)), candidate = tanh(sum(2));
-      const Vec output = sigmoid(sum(3));
-      const Vec cell = input * candidate + forget * (earlier_cells ? at.get(earlier_cells) : Vec{});
-      at.set(gates, input), at.set(gates + h, forget);
-      at.set(gates + 2 * h, candidate), at.set(gates + 3 * h, output);
+      const Vec kept = earlier_cells ? at.get(gates + h) * at.get(earlier_cells) : Vec{};
+      const Vec cell = at.get(gates) * at.get(gates + 2 * h) + kept;
       at.set(cells, cell);
-    });
-    // Apart, since one long chain of dependent instructions would leave the processor waiting.
-    for_each_vector(units, [&](Lanes at) __attribute__((always_inline)) {
-      at.set(outputs, at.get(gates + 3 * h) * tanh(at.get(cells)));
+      at.set(outputs, at.get(gates + 3 * h) * tanh(cell));
     });
   }
 
