@@ -66,6 +66,15 @@ def _loss_fake(with_gradients: bool, *args: Any) -> tuple[Tensor, Tensor]:
     return features.new_empty(()), gradients
 
 
+def _scale(gradients: Tensor, factor: Tensor) -> Tensor:
+    """On a CPU, page faults make a copy cost a third of a small batch's step. Most calls need none."""
+    is_concrete = (
+        not torch.compiler.is_compiling() and type(factor) is Tensor and torch._C._has_storage(factor)
+    )
+    is_last_use = is_concrete and not torch._C._autograd._get_current_graph_task_keep_graph()
+    return gradients if is_last_use and factor.is_cpu and factor.item() == 1 else gradients * factor
+
+
 class _IdentityLoss(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, constants: tuple[Any, ...], *inputs: Tensor) -> tuple[Tensor, Tensor]:
@@ -83,7 +92,7 @@ class _IdentityLoss(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad_loss: Tensor, _: None) -> tuple[Tensor | None, ...]:
-        return None, *_split_gradients(ctx.saved_tensors[0] * grad_loss, ctx.shapes)
+        return None, *_split_gradients(_scale(ctx.saved_tensors[0], grad_loss), ctx.shapes)
 
 
 def _loss_autograd(with_gradients: bool, *args: Any) -> tuple[Tensor, Tensor]:

@@ -111,3 +111,13 @@ def test_confident_loss_keeps_its_precision(isa):
     classifier.bias.data[4] = 18
     classifier.bias.data[7] = -math.inf
     assert errors("lstm_identity_loss", features, lstm, classifier, labels.fill_(4)).max() < 1e-5
+
+
+def test_gradients_of_a_retained_graph_are_copies():
+    features, lstm, classifier, labels = clips(3, 2, 5, 7, 1, 11)
+    loss = ops.lstm_identity_loss(features, lstm, classifier, labels)
+    loss.backward(retain_graph=True)
+    once = classifier.bias.grad.clone()
+    classifier.bias.grad.mul_(3)
+    loss.backward()
+    torch.testing.assert_close(classifier.bias.grad, 4 * once)

@@ -19,14 +19,16 @@ struct Activations {
 // Of the members of a group. The costs are cycles a step, roughly.
 template <typename Operand>
 int slice_count(int threads, int64_t clips, int64_t hidden) {
-  constexpr int64_t kCachedVectors = (640 << 10) / sizeof(Vec), kMeetingCost = 1000;
+  constexpr int64_t kInL2 = (640 << 10) / sizeof(Vec), kInL3 = (2 << 20) / sizeof(Vec), kMeetingCost = 1000;
   int best = 1;
   double lowest = __builtin_inf();
   for (int slices = 1; slices <= threads; ++slices) {
     if (threads % slices) continue;
     const int64_t rows = ceil_div(clips, threads / slices), width = ceil_div(hidden, slices * kLanes);
     const int64_t vectors = 4 * ceil_div(hidden, kStepsPer<Operand>) * width;
-    const double per_vector = max(rows * (width == 1 ? 0.8 : 0.5), vectors <= kCachedVectors ? 1.5 : 3.0);
+    // The L3 cache keeps up with enough rows' multiplications. Memory doesn't.
+    const double per_vector =
+        max(rows * (width == 1 ? 0.8 : 0.5), vectors <= kInL2 ? 1.5 : 3.0) + (vectors > kInL3);
     const double cost = vectors * per_vector + (slices > 1 ? kMeetingCost + rows * hidden / 2 : 0);
     if (cost < lowest) lowest = cost, best = slices;
   }
@@ -97,14 +99,16 @@ struct Recurrence {
 
   // Starts and ends with a barrier.
   void forward(const Team& team) const {
+    constexpr int64_t kRowsInL1 = 8;
     walk(team, true, [&](const RecurrentWeights<Operand>& weights, int64_t step, Range clips) {
       const int64_t row = wave.starts[step] + clips.begin,
                     before = step ? wave.starts[step - 1] + clips.begin : 0;
       if (step)
         weights.add_product(state.outputs.from(before), size_of(clips), state.gates.from(row), team.own);
-      for (int64_t i = 0; i < size_of(clips); ++i) {
-        forward_cells(weights.units, row + i, step ? state.cells[before + i] : nullptr);
-      }
+      for_each_block({0, size_of(clips)}, kRowsInL1, 1, [&](Range some) {
+        forward_cells(weights.units, {row + some.begin, row + some.end},
+                      step ? state.cells.from(before + some.begin) : Matrix{});
+      });
     });
   }
 
@@ -155,26 +159,34 @@ struct Recurrence {
     });
   }
 
-  __attribute__((noinline)) void forward_cells(Range units, int64_t row, const float* earlier_cells) const {
+  // `earlier_cells` has no data at the first step. Short loops over several rows let the processor overlap
+  // more of these long chains of instructions than one loop would.
+  __attribute__((noinline)) void forward_cells(Range units, Range rows, Matrix earlier_cells) const {
     const int64_t h = hidden;
-    float *const gates = state.gates[row], *const cells = state.cells[row],
-                 *const outputs = state.outputs[row];
-    const float *const bias_ih = layer.bias_ih, *const bias_hh = layer.bias_hh;
-    // Several short loops, whose turns the processor can overlap better than those of one long loop.
     const auto activate = [&](int64_t start, auto function) {
+      const float *const bias_ih = layer.bias_ih + start, *const bias_hh = layer.bias_hh + start;
+      const Matrix gates = state.gates.from(0, start);
       for_each_vector(units, [&](Lanes at) __attribute__((always_inline)) {
-        at.set(gates + start,
-               function(at.get(gates + start) + (at.get(bias_ih + start) + at.get(bias_hh + start))));
+        const Vec bias = at.get(bias_ih) + at.get(bias_hh);
+        for (int64_t row = rows.begin; row < rows.end; ++row)
+          at.set(gates[row], function(at.get(gates[row]) + bias));
       });
     };
     for (const int gate : {0, 1, 3}) activate(gate * h, [](Vec x) { return sigmoid(x); });
     activate(2 * h, [](Vec x) { return tanh(x); });
-    for_each_vector(units, [&](Lanes at) __attribute__((always_inline)) {
-      const Vec kept = earlier_cells ? at.get(gates + h) * at.get(earlier_cells) : Vec{};
-      const Vec cell = at.get(gates) * at.get(gates + 2 * h) + kept;
-      at.set(cells, cell);
-      at.set(outputs, at.get(gates + 3 * h) * tanh(cell));
-    });
+    const auto [gates, cells, outputs] = state;
+    for (int64_t row = rows.begin; row < rows.end; ++row) {
+      const float *const gate = gates[row], *const earlier = earlier_cells.data
+                                                                 ? earlier_cells[row - rows.begin]
+                                                                 : nullptr;
+      float *const cell_row = cells[row], *const output_row = outputs[row];
+      for_each_vector(units, [&](Lanes at) __attribute__((always_inline)) {
+        const Vec cell =
+            at.get(gate) * at.get(gate + 2 * h) + (earlier ? at.get(gate + h) * at.get(earlier) : Vec{});
+        at.set(cell_row, cell);
+        at.set(output_row, at.get(gate + 3 * h) * tanh(cell));
+      });
+    }
   }
 
   // `carried` takes the cells' gradients from the later step, if the clip `continues`, to the earlier one.
