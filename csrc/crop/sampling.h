@@ -171,8 +171,9 @@ GAITFAST_SHARED float output_gain(const Window& window) {
 template <typename Real>
 GAITFAST_SHARED Real finish(Real sum, float gain) {
   constexpr float kSlack = 0.25f;
-  const Real zero{}, value = sum * gain, clamped = clamp<Real>(value, zero, zero + 1.f);
-  return clamp<Real>(value, zero - kSlack, zero + (1 + kSlack)) == value ? clamped : zero + NAN;
+  const Real zero{}, value = sum * gain, clamped = clamp<Real>(value, zero, zero + 1.f),
+                     excess = value - clamped;
+  return excess * excess <= kSlack * kSlack ? clamped : zero + NAN;
 }
 
 }  // namespace gaitfast::crop

@@ -5,32 +5,43 @@
 
 namespace gaitfast::GAITFAST_ISA {
 
-// low, high = a0 b0 a1 b1 ...
-GAITFAST_INLINE void interleave(Vec a, Vec b, Vec& low, Vec& high) {
+// Within each group of four lanes, a and b become a0 b0 a1 b1 and a2 b2 a3 b3.
+GAITFAST_INLINE void interleave_lanes(Vec& a, Vec& b) {
 #if defined(__AVX512F__)
-  constexpr IntVec order{0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23};
-  low = _mm512_permutex2var_ps(a, (__m512i)order, b);
-  high = _mm512_permutex2var_ps(a, (__m512i)(order + 8), b);
+  const Vec low = _mm512_maskz_unpacklo_ps(-1, a, b), high = _mm512_maskz_unpackhi_ps(-1, a, b);
 #elif defined(__AVX2__)
-  const Vec first = _mm256_unpacklo_ps(a, b), second = _mm256_unpackhi_ps(a, b);
-  low = _mm256_permute2f128_ps(first, second, 0x20);
-  high = _mm256_permute2f128_ps(first, second, 0x31);
+  const Vec low = _mm256_unpacklo_ps(a, b), high = _mm256_unpackhi_ps(a, b);
 #else
-  low = Vec{a[0], b[0], a[1], b[1]};
-  high = Vec{a[2], b[2], a[3], b[3]};
+  const Vec low{a[0], b[0], a[1], b[1]}, high{a[2], b[2], a[3], b[3]};
+#endif
+  a = low, b = high;
+}
+
+// Of the groups of four lanes in a and b, a gets the even ones and b the odd ones.
+GAITFAST_INLINE void separate_groups([[maybe_unused]] Vec& a, [[maybe_unused]] Vec& b) {
+#if defined(__AVX512F__)
+  const Vec even = _mm512_maskz_shuffle_f32x4(-1, a, b, 0x88),
+            odd = _mm512_maskz_shuffle_f32x4(-1, a, b, 0xdd);
+  a = even, b = odd;
+#elif defined(__AVX2__)
+  const Vec even = _mm256_permute2f128_ps(a, b, 0x20), odd = _mm256_permute2f128_ps(a, b, 0x31);
+  a = even, b = odd;
 #endif
 }
 
+// First each 4 × 4 block, then the blocks.
 GAITFAST_INLINE void transpose(Vec (&square)[kLanes]) {
 #pragma GCC unroll 4
-  for (int round = 0; 1 << round < kLanes; ++round) {
-    Vec next[kLanes];
-#pragma GCC unroll 8
-    for (int i = 0; i < kLanes / 2; ++i) {
-      interleave(square[i], square[i + kLanes / 2], next[2 * i], next[2 * i + 1]);
-    }
+  for (int i = 0; i < kLanes; i += 4) {
+    interleave_lanes(square[i], square[i + 2]), interleave_lanes(square[i + 1], square[i + 3]);
+    interleave_lanes(square[i], square[i + 1]), interleave_lanes(square[i + 2], square[i + 3]);
+  }
+#pragma GCC unroll 2
+  for (int distance = 4; distance < kLanes; distance *= 2) {
 #pragma GCC unroll 16
-    for (int i = 0; i < kLanes; ++i) square[i] = next[i];
+    for (int i = 0; i < kLanes; ++i) {
+      if (!(i & distance)) separate_groups(square[i], square[i + distance]);
+    }
   }
 }
 

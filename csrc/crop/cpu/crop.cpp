@@ -3,6 +3,7 @@
 // to sum across lanes, or to gather.
 #include <omp.h>
 
+#include "crop/cpu/filter.h"
 #include "crop/cpu/pixels.h"
 #include "simd/scratch.h"
 #include "simd/transpose.h"
@@ -24,27 +25,6 @@ struct Source {
   GAITFAST_INLINE void descend(int64_t rows) { pixels += rows * pixel_row, mask += rows * mask_row; }
 };
 
-// The taps of a run of outputs, with their weights one output after another.
-struct Filter {
-  Taps* taps;
-  float* weights;
-
-  // Triangles overlap by half, so a pixel has two weights, or an output has.
-  static int64_t most_weights(int pixels, int outputs) { return 2 * (pixels + outputs) + outputs + kLanes; }
-
-  void fill(const Axis& axis, int first_output, int outputs) const {
-    for (int i = 0; i < outputs; ++i) taps[i] = axis.taps(first_output + i);
-    float* to = weights;
-    for (int i = 0; i < outputs; ++i) {
-      const Taps output = taps[i];
-      const int count = output.end - output.first;
-      for (int tap = 0; tap < count; tap += kLanes)
-        store(to + tap, output.weight(lane_numbers() + float(tap)));
-      to += count;
-    }
-  }
-};
-
 class Cropper {
  public:
   // Lays out one thread's buffers from `memory` on.
@@ -62,43 +42,33 @@ class Cropper {
   bool run(int64_t frame, int top, int bottom) {
     const Window window(args_, frame);
     columns_.fill(window.columns(args_), 0, args_.out_width);
-    rows_.fill(window.rows(args_), top, bottom - top);
-    first_ = columns_.taps[0].first;
-    span_ = columns_.taps[args_.out_width - 1].end - first_;
+    rows_.fill(window.rows(args_), top, bottom);
 
     const int64_t *fs = args_.frame_strides, *ms = args_.mask_strides;
-    const bool is_dense = span_ >= kLanes && ms[2] == 1;
-    const bool is_packed = args_.channels == 3 && fs[2] == 3 && fs[3] == 1 && span_ >= kLanes;
-    const int together = is_packed ? 3 : 1;
+    const int64_t first = columns_.first, plane = int64_t(args_.out_height) * args_.out_width;
+    const bool is_wide = columns_.span >= kLanes, dense_mask = is_wide && ms[2] == 1;
+    const bool is_packed = is_wide && args_.channels == 3 && fs[2] == 3 && fs[3] == 1;
+    const float gain = output_gain<Mask>(window);
     bool has_nan = false;
-    const float* weights = rows_.weights;
     for (int row = top; row < bottom; row += kLanes) {
-      const Taps* taps = rows_.taps + (row - top);
       const int rows = min(kLanes, bottom - row);
-      for (int64_t channel = 0; channel < args_.channels; channel += together) {
+      for (int64_t channel = 0; channel < args_.channels; channel += is_packed ? 3 : 1) {
         const Source<Mask> source{
-            reinterpret_cast<const Byte*>(args_.frames) + frame * fs[0] + first_ * fs[2] + channel * fs[3],
-            static_cast<const Mask*>(args_.masks) + frame * ms[0] + first_ * ms[2], fs[1], ms[1]};
-        if (is_packed && is_dense) {
-          filter_rows<3, true, true>(source, taps, weights, rows);
-        } else if (is_packed) {
-          filter_rows<3, true, false>(source, taps, weights, rows);
-        } else if (fs[2] == 1 && is_dense) {
-          filter_rows<1, true, true>(source, taps, weights, rows);
-        } else if (fs[2] == 1 && span_ >= kLanes) {
-          filter_rows<1, true, false>(source, taps, weights, rows);
-        } else if (is_dense) {
-          filter_rows<1, false, true>(source, taps, weights, rows);
+            reinterpret_cast<const Byte*>(args_.frames) + frame * fs[0] + first * fs[2] + channel * fs[3],
+            static_cast<const Mask*>(args_.masks) + frame * ms[0] + first * ms[2], fs[1], ms[1]};
+        float* out = args_.out + (frame * args_.channels + channel) * plane + int64_t(row) * args_.out_width;
+        if (is_packed) {
+          dense_mask ? filter_rows<3, true, true>(source, row, rows, out)
+                     : filter_rows<3, true, false>(source, row, rows, out);
+        } else if (is_wide && fs[2] == 1) {
+          dense_mask ? filter_rows<1, true, true>(source, row, rows, out)
+                     : filter_rows<1, true, false>(source, row, rows, out);
         } else {
-          filter_rows<1, false, false>(source, taps, weights, rows);
+          dense_mask ? filter_rows<1, false, true>(source, row, rows, out)
+                     : filter_rows<1, false, false>(source, row, rows, out);
         }
-        for (int c = 0; c < together; ++c) {
-          const int64_t plane = frame * args_.channels + channel + c;
-          float* out = args_.out + (plane * args_.out_height + row) * args_.out_width;
-          has_nan |= filter_columns(channel_band(c), output_gain<Mask>(window), out, rows);
-        }
+        has_nan |= is_packed ? filter_columns<3>(gain, out, rows) : filter_columns<1>(gain, out, rows);
       }
-      for (int r = 0; r < rows; ++r) weights += taps[r].end - taps[r].first;
     }
     return has_nan;
   }
@@ -111,33 +81,36 @@ class Cropper {
     return taken;
   }
 
-  Vec* channel_band(int channel) const { return band_ + channel * round_up(span_, kLanes); }
-
-  // The last square of a band steps back, so that it ends where the window does.
-  int square_start(int x) const { return max(0, min(x, span_ - kLanes)); }
-
-  // Fills the band: row r of the square that starts near column x goes to band[x + r].
+  // Fills the band with squares of kLanes × kLanes, a row to a vector, and each channel's after the other's.
+  // The last square steps back, so that it ends where the window does. `out` is only prefetched.
   template <int Channels, bool DensePixels, bool DenseMask, typename Mask>
-  __attribute__((noinline)) void filter_rows(const Source<Mask> source, const Taps* taps,
-                                             const float* weights, int rows) const {
+  __attribute__((noinline)) void filter_rows(const Source<Mask> source, int top, int rows,
+                                             const float* out) const {
+    constexpr int kFewestRowsAhead = 8;
     const int64_t pixel_step = DensePixels ? Channels : args_.frame_strides[2];
     const int64_t mask_step = DenseMask ? 1 : args_.mask_strides[2];
-    const int span = span_, lanes = min(kLanes, span), last = square_start(span);
-    const int64_t plane = round_up(span, kLanes);
+    const Filter filter = rows_;
+    const int span = columns_.span, lanes = min(kLanes, span), last = span - lanes;
+    const int64_t plane = round_up(span, kLanes), ahead = max(filter.count, kFewestRowsAhead);
+    const int64_t pixels_ahead = ahead * source.pixel_row, mask_ahead = ahead * source.mask_row;
+    const int64_t width = args_.out_width, height = args_.out_height;
     Vec* const band = band_;
     for (int r = 0; r < kLanes; ++r) {
-      const int count = r < rows ? taps[r].end - taps[r].first : 0;
-      Source<Mask> top = source;
-      top.descend(r < rows ? taps[r].first : 0);
-      const int64_t pixels_ahead = count * source.pixel_row, mask_ahead = count * source.mask_row;
+      for (int c = 0; c < Channels && r < rows; ++c) {
+        for (int x = 0; x < width; x += 16) __builtin_prefetch(out + (c * height + r) * width + x, 1);
+      }
+      const int count = filter.taps_of(top + r);
+      const float* const weights = filter.weights_of(top + r);
+      Source<Mask> start = source;
+      start.descend(count ? filter.taps[top + r].first : 0);
       for (int x = 0; x < span; x += kLanes) {
-        Source<Mask> at = top;
+        Source<Mask> at = start;
         at.pixels += min(x, last) * pixel_step, at.mask += min(x, last) * mask_step;
         Vec sums[Channels] = {};
         for (int tap = 0; tap < count; ++tap, at.descend(1)) {
-          // Every row starts a new page, where the hardware's prefetcher has to start over.
-          __builtin_prefetch(at.pixels + pixels_ahead, 0, 2);
-          __builtin_prefetch(at.mask + mask_ahead, 0, 2);
+          // The hardware's prefetcher doesn't follow short runs that lie a frame's width apart.
+          __builtin_prefetch(at.pixels + pixels_ahead);
+          __builtin_prefetch(at.mask + mask_ahead);
           Vec pixels[Channels];
           if constexpr (DensePixels) {
             read_pixels(at.pixels, pixels);
@@ -149,37 +122,53 @@ class Cropper {
         }
         for (int c = 0; c < Channels; ++c) band[c * plane + x + r] = sums[c];
       }
-      weights += count;
+    }
+  }
+
+  // From squares to one vector for each column.
+  static void transpose_band(Vec* band, int span) {
+    for (int x = 0; x < span; x += kLanes) {
+      Vec square[kLanes];
+#pragma GCC unroll 16
+      for (int i = 0; i < kLanes; ++i) square[i] = band[x + i];
+      transpose(square);
+      Vec* to = band + max(0, min(x, span - kLanes));
+#pragma GCC unroll 16
+      for (int i = 0; i < kLanes; ++i) to[i] = square[i];
     }
   }
 
   // Returns whether it wrote a NaN.
-  __attribute__((noinline)) bool filter_columns(Vec* band, float gain, float* out, int rows) const {
-    Vec square[kLanes];
-    for (int x = 0; x < span_; x += kLanes) {
-#pragma GCC unroll 16
-      for (int i = 0; i < kLanes; ++i) square[i] = band[x + i];
-      transpose(square);
-      Vec* to = band + square_start(x);
-#pragma GCC unroll 16
-      for (int i = 0; i < kLanes; ++i) to[i] = square[i];
-    }
+  template <int Channels>
+  __attribute__((noinline)) bool filter_columns(float gain, float* out, int rows) const {
+    const Filter filter = columns_;
+    const int64_t plane = round_up(filter.span, kLanes), width = args_.out_width, height = args_.out_height;
+    Vec* const band = band_;
+    for (int c = 0; c < Channels; ++c) transpose_band(band + c * plane, filter.span);
 
     Vec total{};
-    const float* weights = columns_.weights;
-    const int width = args_.out_width;
     for (int left = 0; left < width; left += kLanes) {
-      const int columns = min(kLanes, width - left);
-      Vec finished[kLanes];
-      for (int i = 0; i < columns; ++i) {
-        const Taps& taps = columns_.taps[left + i];
-        Vec sum{};
-        for (int x = taps.first - first_; x < taps.end - first_; ++x) sum += *weights++ * band[x];
-        total += finished[i] = finish(sum, gain);
+      Vec squares[Channels][kLanes];
+      for (int i = 0; i < kLanes; ++i) {
+        const int count = filter.taps_of(left + i);
+        const float* const weights = filter.weights_of(left + i);
+        const Vec* const columns = band + (count ? filter.taps[left + i].first - filter.first : 0);
+        Vec sums[Channels] = {};
+        for (int tap = 0; tap < count; ++tap) {
+          for (int c = 0; c < Channels; ++c) sums[c] += weights[tap] * columns[c * plane + tap];
+        }
+        for (int c = 0; c < Channels; ++c) squares[c][i] = sums[c];
       }
-      for (int i = columns; i < kLanes; ++i) finished[i] = Vec{};
-      transpose(finished);
-      for (int r = 0; r < rows; ++r) store(out + int64_t(r) * width + left, finished[r], columns);
+      const int lanes = min<int64_t>(kLanes, width - left);
+      for (int c = 0; c < Channels; ++c) {
+        transpose(squares[c]);
+        float* to = out + c * height * width + left;
+        for (int r = 0; r < rows; ++r, to += width) {
+          const Vec values = finish(squares[c][r], gain);
+          total += values;
+          lanes == kLanes ? store(to, values) : store(to, values, lanes);
+        }
+      }
     }
     const float check = sum_lanes(total);
     return check != check;
@@ -189,7 +178,6 @@ class Cropper {
   uintptr_t end_;
   Vec* band_;
   Filter columns_, rows_;
-  int first_, span_;  // the columns of the frame that the window reads
 };
 
 // A thread is worth waking for some microseconds of work.

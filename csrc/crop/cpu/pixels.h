@@ -8,7 +8,7 @@ namespace gaitfast::GAITFAST_ISA {
 
 GAITFAST_INLINE Vec to_float(IntVec v) { return __builtin_convertvector(v, Vec); }
 
-// The first `count` lanes from elements that lie `stride` apart; the others are zero.
+// The first `count` lanes from elements that lie `stride` apart.
 template <typename Element>
 GAITFAST_INLINE Vec gather(const Element* from, int64_t stride, int count) {
   if (stride == 0) return splat(from->read());
@@ -65,10 +65,11 @@ GAITFAST_INLINE void read_pixels(const crop::Byte* pixels, Vec (&channels)[3]) {
   const uint8_t* from = &pixels->value;
   [[maybe_unused]] constexpr int32_t kZeroAbove = int32_t(0x80808000);
 #if defined(__AVX512F__)
-  constexpr IntVec words{0, 1, 2, 0, 3, 4, 5, 0, 6, 7, 8, 0, 9, 10, 11, 0};
+  constexpr IntVec words{0, 1, 2, 0, 3, 4, 5, 0, 6, 7, 16, 0, 17, 18, 19, 0};
   constexpr IntVec starts{0, 3, 6, 9, 0, 3, 6, 9, 0, 3, 6, 9, 0, 3, 6, 9};
-  const __m512i bytes =
-      _mm512_maskz_permutexvar_epi32(-1, (__m512i)words, _mm512_maskz_loadu_epi32(0xfff, from));
+  const __m512i bytes = _mm512_permutex2var_epi32(
+      _mm512_castsi256_si512(_mm256_loadu_si256((const __m256i*)from)), (__m512i)words,
+      _mm512_castsi128_si512(_mm_loadu_si128((const __m128i*)(from + 32))));
   for (int c = 0; c < 3; ++c) {
     channels[c] = to_float((IntVec)_mm512_shuffle_epi8(bytes, (__m512i)(starts + (kZeroAbove + c))));
   }
