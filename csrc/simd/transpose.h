@@ -40,7 +40,7 @@ GAITFAST_INLINE void transpose(Vec (&square)[kLanes]) {
   for (int distance = 4; distance < kLanes; distance *= 2) {
 #pragma GCC unroll 16
     for (int i = 0; i < kLanes; ++i) {
-      if (!(i & distance)) separate_groups(square[i], square[i + distance]);
+      if (!(i & distance)) separate_groups(square[i], square[i | distance]);
     }
   }
 }
