@@ -4,11 +4,15 @@ import struct
 
 import cv2
 import numpy as np
-from zlib_ng import zlib_ng
 
 from gaitfast.data import limits
 from gaitfast.data.skips import UnusableFrame
 from gaitfast.ops.native import native
+
+try:
+    from zlib_ng import zlib_ng as zlib
+except ImportError:  # installed without dependencies, as on a machine with no network
+    import zlib  # type: ignore[no-redef]
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".pgm", ".ppm", ".pbm")
 CORRUPT = "not a readable image"
@@ -62,12 +66,12 @@ def _decode_grey_png(data: bytes) -> np.ndarray:
             if kind == b"IDAT":
                 parts.append(data[position + 8 : position + 8 + length])
             position += length + 12
-        inflater = zlib_ng.decompressobj()
+        inflater = zlib.decompressobj()
         rows = inflater.decompress(b"".join(parts), height * (width + 1) + 1)
         if not inflater.eof or height * width == 0:  # the stream's end holds its checksum
             raise UnusableFrame(CORRUPT)
         return native.unfilter_png(rows, height, width)
-    except (struct.error, zlib_ng.error, ValueError) as error:  # type: ignore[misc]
+    except (struct.error, zlib.error, ValueError) as error:  # type: ignore[misc]
         raise UnusableFrame(CORRUPT) from error
 
 

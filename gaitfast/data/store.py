@@ -6,6 +6,7 @@ docs/data.md specifies the format. Every later release must open the stores that
 import json
 import math
 import os
+import zlib
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
@@ -13,7 +14,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from zlib_ng import zlib_ng
 
 from gaitfast.errors import GaitfastError
 
@@ -39,7 +39,7 @@ class Walk:
 
 def contents_checksum(contents: dict[str, Any]) -> int:
     """The CRC-32 of an index's contents, which doesn't depend on how the JSON file is laid out."""
-    return zlib_ng.crc32(json.dumps(contents, sort_keys=True, separators=(",", ":")).encode())
+    return zlib.crc32(json.dumps(contents, sort_keys=True, separators=(",", ":")).encode())
 
 
 class Store:
@@ -86,7 +86,7 @@ class Store:
     @cached_property
     def geis(self) -> np.ndarray:
         """Each walk's mean mask: float32 `[len(walks), 64, 64]` in [0, 1]."""
-        if zlib_ng.crc32(self._geis.data) != self._geis_checksum:
+        if zlib.crc32(self._geis.data) != self._geis_checksum:
             raise self._damaged(f"{GEIS_FILE} doesn't match its checksum")
         return self._geis
 
@@ -134,7 +134,7 @@ class Store:
         index = range(len(self.walks))[index]
         rows = self._arrays[name][self._starts[index] : self._starts[index + 1]]
         if (name, index) not in self._verified:
-            if zlib_ng.crc32(rows.data) != self._checksums[name][index]:
+            if zlib.crc32(rows.data) != self._checksums[name][index]:
                 walk = self.walks[index]
                 where = f"{walk.subject}/{walk.condition}/{walk.view}"
                 raise self._damaged(f"{name} doesn't match its checksum at walk {where}")

@@ -3,6 +3,7 @@
 import json
 import os
 import tempfile
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass
@@ -10,7 +11,6 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
-from zlib_ng import zlib_ng
 
 from gaitfast.data import store
 from gaitfast.data.store import Walk
@@ -60,7 +60,7 @@ def write_store(folder: Path, walks: Iterable[AlignedWalk], preprocessing: dict[
                 files[name] = stack.enter_context(_durable(folder / name))
             data = np.ascontiguousarray(array).data
             files[name].write(data)
-            return zlib_ng.crc32(data, checksum)
+            return zlib.crc32(data, checksum)
 
         for aligned in walks:
             record = asdict(aligned.walk) | {"frames_crc32": append(store.FRAMES_FILE, aligned.frames)}
