@@ -31,9 +31,8 @@ Generator::Generator(Isa isa, const View& view, const Chains& chains, int64_t bl
         view.layers[layer].channels, view.layers[layer + 1].channels, side, side, 2 * side, 2 * side};
     ConvPlan plan =
         dispatch(isa, [&](auto tag) { return plan_conv<tag.value>(shape, images, chains.allow_bfloat16); });
-    // Even passes, and none for a short remainder.
-    const int64_t passes = std::max<int64_t>(1, (images + plan.images_per_pass / 2) / plan.images_per_pass);
-    plan.images_per_pass = images = (images + passes - 1) / passes;
+    if (2 * images > 3 * plan.images_per_pass) images = plan.images_per_pass;  // else spare a short pass
+    plan.images_per_pass = images;
     transient = std::max(transient, plan.memory.shared_floats);
     memory_.own_floats = std::max(memory_.own_floats, plan.memory.own_floats);
     plans_.push_back(plan);

@@ -13,13 +13,13 @@ void for_each_strip(const ConvShape& shape, const Team& team, Direction directio
   const bool is_up = direction == Direction::up;
   const int64_t columns = is_up ? shape.fine_channels : shape.coarse_channels;
   WeightStrip strip;
-  strip.depth = is_up ? shape.coarse_channels : shape.fine_channels;
+  strip.depth = panels.run;
   strip.column_stride = is_up ? kTaps : shape.fine_channels * kTaps;
   strip.depth_stride = is_up ? shape.fine_channels * kTaps : kTaps;
   strip.group_stride = kGroupFloats;
-  const Range vecs = team.split(is_up ? panels.fine_vecs : panels.count * kPanelVecs);
+  const Range vecs = team.split(is_up ? panels.fine_vecs : panels.coarse_vecs);
   for (int64_t vec = vecs.begin; vec < vecs.end; ++vec) {
-    strip.columns = static_cast<int>(max<int64_t>(0, min<int64_t>(kLanes, columns - vec * kLanes)));
+    strip.columns = static_cast<int>(min<int64_t>(kLanes, columns - vec * kLanes));
     for (int tap = 0; tap < kTaps; ++tap) {
       const int y = tap / 4, x = tap % 4;
       const int64_t before_parity = (y % 2 * 2 + x % 2) * panels.fine_vecs;

@@ -14,34 +14,29 @@ GAITFAST_INLINE Vec evaluate(const float* taps, int64_t step, Vec near, Vec far)
   return pair(taps) + far * pair(taps + 2 * kTapFloats);
 }
 
+// One vector of operands at one step of the depth.
 template <int Terms>
-GAITFAST_INLINE void evaluate_into(float* to, const float* taps, int64_t step, Vec near, Vec far) {
-  const Vec left = evaluate<Terms>(taps, step, near, far),
-            right = evaluate<Terms>(taps + kLanes, step, near, far);
-  store(to, left);
-  store(to + kLanes, right);
+GAITFAST_INLINE Vec evaluate_operands(float*, const float* taps, int64_t step, Vec near, Vec far) {
+  return evaluate<Terms>(taps, step, near, far);
 }
 
 #ifdef __AVX512BF16__
 template <int Terms>
-GAITFAST_INLINE void evaluate_into(Bf16Pair* to, const float* taps, int64_t step, Vec near, Vec far) {
+GAITFAST_INLINE Vec evaluate_operands(Bf16Pair*, const float* taps, int64_t step, Vec near, Vec far) {
   const IntVec interleaved =
       IntVec{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15} * 0x10001 + (16 << 16);
-  const auto pairs = [&](const float* even) {
-    const __m512bh both = _mm512_cvtne2ps_pbh(evaluate<Terms>(even + kPanel, step, near, far),
-                                              evaluate<Terms>(even, step, near, far));
-    return _mm512_permutexvar_epi16((__m512i)interleaved, (__m512i)both);
-  };
-  const __m512i left = pairs(taps), right = pairs(taps + kLanes);
-  _mm512_storeu_si512(to, left);
-  _mm512_storeu_si512(to + kLanes, right);
+
+  const __m512bh both = _mm512_cvtne2ps_pbh(evaluate<Terms>(taps + kPanel, step, near, far),
+                                            evaluate<Terms>(taps, step, near, far));
+  return (Vec)_mm512_permutexvar_epi16((__m512i)interleaved, (__m512i)both);
 }
 #endif
 
 // One sweep of one panel.
-template <typename Operand>
+template <int Vecs, typename Operand>
 struct Sweep {
   int64_t groups;
+  const int* pairs;  // of steps in each group, without its padding
   const float* taps;
   Operand* evaluated;
   bool adds;
@@ -54,32 +49,35 @@ struct Sweep {
     constexpr int kSteps = kPerVec<Operand>;
     const Vec near = splat(point.near), far = splat(point.far);
     const int64_t step = point.step * kTapFloats;
-    const float* from = taps + point.first * kTapFloats;
     Operand* weights = evaluated;
-    Tile<Rows, kPanelVecs> tile;
+    Tile<Rows, Vecs> tile;
     for (int64_t group = 0; group < groups; ++group) {
       for (int line = 0; line < upcoming_lines; ++line, upcoming += kLine) __builtin_prefetch(upcoming, 0, 2);
-      const char* ahead = reinterpret_cast<const char*>(tiles) + kTilesAhead;
+      const float* from = taps + group * kGroupFloats + point.first * kTapFloats;
+      const Operand* rows = tiles + group * kTileRows * kSteps;
+      const char* ahead = reinterpret_cast<const char*>(rows) + kTilesAhead;
 #pragma GCC unroll 1
-      for (int pair = 0; pair < kSteps / 2; ++pair, ahead += 2 * kTileRows * sizeof(Operand)) {
+      for (int pair = pairs[group]; pair; --pair, ahead += 2 * kTileRows * sizeof(Operand)) {
         __builtin_prefetch(ahead);
 #pragma GCC unroll 2
-        for (int k = 0; k < 2; ++k, ++tiles, weights += kPanel, from += kTapFloats / kSteps) {
-          if constexpr (Terms) evaluate_into<Terms>(weights, from, step, near, far);
-          tile.accumulate(1, tiles, kSteps, 0, weights, 0);
+        for (int k = 0; k < 2; ++k, ++rows, weights += kPanel, from += kTapFloats / kSteps) {
+          if constexpr (Terms) {
+            Vec operands[Vecs];
+            for (int v = 0; v < Vecs; ++v)
+              operands[v] = evaluate_operands<Terms>(weights, from + v * kLanes, step, near, far);
+            for (int v = 0; v < Vecs; ++v) __builtin_memcpy(weights + v * kLanes, &operands[v], sizeof(Vec));
+          }
+          tile.accumulate(1, rows, kSteps, 0, weights, 0);
         }
       }
-      tiles += (kTileRows - 1) * kSteps;
-      from += kGroupFloats - kTapFloats;
     }
+    const auto at = [&](int i) { return sums + i / Vecs * kPanel + i % Vecs * kLanes; };
     if (adds) {
 #pragma GCC unroll 16
-      for (int i = 0; i < Rows * kPanelVecs; ++i)
-        tile.sums[i / kPanelVecs][i % kPanelVecs] += load(sums + i * kLanes);
+      for (int i = 0; i < Rows * Vecs; ++i) tile.sums[i / Vecs][i % Vecs] += load(at(i));
     }
 #pragma GCC unroll 16
-    for (int i = 0; i < Rows * kPanelVecs; ++i)
-      store(sums + i * kLanes, tile.sums[i / kPanelVecs][i % kPanelVecs]);
+    for (int i = 0; i < Rows * Vecs; ++i) store(at(i), tile.sums[i / Vecs][i % Vecs]);
   }
 
   template <int Rows>
@@ -101,31 +99,43 @@ struct Sweep {
   }
 };
 
-}  // namespace
-
-template <typename Operand>
-void multiply_panel(const TileRows<Operand>& tiles, const float* panel, const PointWeights* points, int count,
-                    float* sums) {
+template <int Vecs, typename Operand>
+__attribute__((noinline)) void multiply_vecs(const TileRows<Operand>& tiles, const Panel& panel,
+                                             const PointWeights* points, int count, float* sums) {
   alignas(kLine) Operand evaluated[kSweepGroups<Operand> * kPerVec<Operand> * kPanel];
   const int64_t rows = tiles.rows, block_stride = tiles.block_stride(), point_stride = tiles.point_stride();
   const int lines = ceil_div(kGroupFloats * sizeof(float) / kLine, count * ceil_div(rows, kTileRows));
   const Operand* from = tiles.data;
+  int64_t left = panel.run;
   for (int64_t group = 0; group < tiles.groups; group += kSweepGroups<Operand>) {
     const int64_t groups = min<int64_t>(kSweepGroups<Operand>, tiles.groups - group);
-    const float* taps = panel + group * kGroupFloats;
+    int pairs[kSweepGroups<Operand>];
+    for (int i = 0; i<groups; ++i, left = left> kLanes ? left - kLanes : panel.run) {
+      pairs[i] = ceil_div(min<int64_t>(left, kLanes) * kPerVec<Operand>, 2 * kLanes);
+    }
+    const float* taps = panel.taps + group * kGroupFloats;
     const auto* upcoming = reinterpret_cast<const char*>(taps + groups * kGroupFloats);
-    Sweep<Operand> sweep{groups, taps, evaluated, group > 0, upcoming, lines};
+    Sweep<Vecs, Operand> sweep{groups, pairs, taps, evaluated, group > 0, upcoming, lines};
     for (int point = 0; point < count; ++point, from += point_stride) {
       sweep.multiply(points[point], from, rows, block_stride, sums + point * sums_stride(rows));
     }
   }
 }
 
+}  // namespace
+
 template <typename Operand>
-void multiply_tiles(const Operand* coarse, const Operand* fine, int64_t depth, int64_t stride, int count,
+void multiply_panel(const TileRows<Operand>& tiles, const Panel& panel, const PointWeights* points, int count,
                     float* sums) {
+  (panel.vecs == 1 ? multiply_vecs<1, Operand> : multiply_vecs<kPanelVecs, Operand>)(tiles, panel, points,
+                                                                                     count, sums);
+}
+
+template <typename Operand>
+void multiply_tiles(const Operand* coarse, const Operand* fine, int channels, int64_t depth, int64_t stride,
+                    int count, float* sums) {
   for (int point = 0; point < count; ++point, coarse += stride, fine += kPanelVecs * stride) {
-    for (int channel = 0; channel < kLanes; channel += kGradientRows) {
+    for (int channel = 0; channel < channels; channel += kGradientRows) {
       Tile<kGradientRows, kPanelVecs> tile;
       for (int64_t k = 0; k < depth; ++k) {
         __builtin_prefetch(coarse + stride + k * kLanes);
@@ -140,11 +150,11 @@ void multiply_tiles(const Operand* coarse, const Operand* fine, int64_t depth, i
   }
 }
 
-template void multiply_panel(const TileRows<float>&, const float*, const PointWeights*, int, float*);
-template void multiply_tiles(const float*, const float*, int64_t, int64_t, int, float*);
+template void multiply_panel(const TileRows<float>&, const Panel&, const PointWeights*, int, float*);
+template void multiply_tiles(const float*, const float*, int, int64_t, int64_t, int, float*);
 #ifdef __AVX512BF16__
-template void multiply_panel(const TileRows<Bf16Pair>&, const float*, const PointWeights*, int, float*);
-template void multiply_tiles(const Bf16Pair*, const Bf16Pair*, int64_t, int64_t, int, float*);
+template void multiply_panel(const TileRows<Bf16Pair>&, const Panel&, const PointWeights*, int, float*);
+template void multiply_tiles(const Bf16Pair*, const Bf16Pair*, int, int64_t, int64_t, int, float*);
 #endif
 
 }  // namespace gaitfast::GAITFAST_ISA

@@ -10,7 +10,6 @@
 namespace gaitfast::GAITFAST_ISA {
 
 constexpr int kParities = 4, kParityTaps = 4;  // 2×2 of each
-constexpr int kMaxPoints = 25;
 
 // The depth is cut into groups of kLanes. A group of one panel's weights is [tap][kLanes][kPanel].
 constexpr int kTapFloats = kLanes * kPanel;
@@ -55,21 +54,26 @@ struct TileRows {
 // Between the points of a panel's sums.
 constexpr int64_t sums_stride(int64_t rows) { return round_up(rows, kTileRows / 2) * kPanel + 16; }
 
-// sums[point][row][kPanel] = tiles[point] · panel[point]. `panel` holds the taps, group by group, and what
-// follows it is prefetched.
+struct Panel {
+  const float* taps;  // group by group; what follows them is prefetched
+  int vecs;           // that have any columns
+  int64_t run;        // the depth is runs of this many channels, each padded to whole groups
+};
+
+// sums[point][row][kPanel] = tiles[point] · panel[point].
 template <typename Operand>
-void multiply_panel(const TileRows<Operand>& tiles, const float* panel, const PointWeights* points, int count,
+void multiply_panel(const TileRows<Operand>& tiles, const Panel& panel, const PointWeights* points, int count,
                     float* sums);
 
 // For the weight gradient, the depth runs over tiles and a block's rows are coarse channels.
 constexpr int kGradientRows = kTileRows == 8 && kLanes >= 8 ? 8 : 4;
 
 // sums[channel][vector][point][kLanes] = Σ_k coarse[point][k][channel] · fine[point][k][kPanel], where
-// `coarse` has kLanes channels. `stride` is between the points of `coarse`; those of `fine` are kPanelVecs
-// times as far.
+// `coarse` has room for kLanes channels. `stride` is between the points of `coarse`; those of `fine` are
+// kPanelVecs times as far.
 template <typename Operand>
-void multiply_tiles(const Operand* coarse, const Operand* fine, int64_t depth, int64_t stride, int count,
-                    float* sums);
+void multiply_tiles(const Operand* coarse, const Operand* fine, int channels, int64_t depth, int64_t stride,
+                    int count, float* sums);
 
 GAITFAST_INLINE void store_operands(float* to, Vec v) { store(to, v); }
 

@@ -12,9 +12,10 @@ struct Tiled {
   static constexpr int kPoints = Tiles::kPoints;
   static constexpr int kPointFloats = kPoints * kLanes;
 
-  // Tiles at a time. More of them share the cost of evaluating the weights; fewer stay in the second-level
-  // cache.
-  static constexpr int64_t kRows = min<int64_t>(96, round_up(800 / kPoints, 16));
+  static constexpr int64_t kRowUnit = kTileRows == 8 ? 16 : 48;  // whole blocks, and whole small images
+  // Tiles at a time. More share the cost of evaluating the weights; fewer stay in the second-level cache.
+  static constexpr int64_t kRows =
+      std::is_same_v<Operand, float> ? min<int64_t>(96, round_up(800 / kPoints, kRowUnit)) : 128;
   static constexpr int64_t kMostRows = kRows * 3 / 2;  // to spare a short last batch
   static constexpr int64_t kGradientDepth = 2 * kRows;
 
@@ -67,11 +68,12 @@ struct Tiled {
     float* sums = team.own;
     const Range mine = team.split(panels.count);
     for (int64_t panel = mine.begin; panel < mine.end; ++panel) {
-      multiply_panel(tiles, packed + panels.offset(panel), points.weights, kPoints, sums);
+      const Panel weights = panels.at(packed, panel);
+      multiply_panel(tiles, weights, points.weights, kPoints, sums);
       Place place = tiling.locate(first);
       for (int64_t row = 0; row < tiles.rows; ++row, tiling.advance(place)) {
 #pragma GCC unroll 1
-        for (int v = 0; v < kPanelVecs; ++v) {
+        for (int v = 0; v < weights.vecs; ++v) {
           write(place, panel * kPanelVecs + v,
                 Sums{sums + row * kPanel + v * kLanes, sums_stride(tiles.rows)});
         }
@@ -117,9 +119,8 @@ struct Tiled {
       tiling.read_fine(place, parity, vec - parity * panels.fine_vecs, put);
     });
     multiply(tiling, team, first, tiles, panels, pass.packed,
-             [&](Place place, int64_t vec, Sums sums) GAITFAST_LAMBDA {
-               if (vec < panels.coarse_vecs) tiling.write_coarse(place, vec, sums);
-             });
+             [&](Place place, int64_t vec, Sums sums)
+                 GAITFAST_LAMBDA { tiling.write_coarse(place, vec, sums); });
   }
 
   static void down(const ConvShape& shape, const Team& team, const ConvPass& pass) {
@@ -171,11 +172,13 @@ struct Tiled {
           }
         }
         for (int64_t group = 0; group < panels.groups; ++group) {
-          multiply_tiles(coarse + group * kPoints * stride, fine, ceil_div(rows * kPerVec<Operand>, kLanes),
-                         stride, kPoints, sums);
+          const int channels = Lanes(group * kLanes, shape.coarse_channels).count;
+          multiply_tiles(coarse + group * kPoints * stride, fine, channels,
+                         ceil_div(rows * kPerVec<Operand>, kLanes), stride, kPoints, sums);
           float* taps = pass.packed + panels.offset(panel) + group * kGroupFloats;
-          for (int i = 0; i < kPanel; ++i)
+          for (int i = 0; i < channels * kPanelVecs; ++i) {
             Tiles::add_to_taps({sums + i * kPointFloats, kLanes}, taps + i * kLanes, kTapFloats);
+          }
         }
       }
       team.barrier();
@@ -193,7 +196,7 @@ struct Tiled {
     return tiles * (weights / rows + transforms);
   }
 
-  static ConvPlan plan(const ConvShape& shape, int64_t) {
+  static ConvPlan plan(const ConvShape& shape) {
     const Panels up_panels(shape, Direction::up), down_panels(shape, Direction::down);
     const TileRows<Operand> most{nullptr, kMostRows, max(up_panels.groups, down_panels.groups)};
     constexpr int64_t kStride = gradient_stride(kGradientDepth);
@@ -220,7 +223,7 @@ ConvPlan plan_tiled(const ConvShape& shape, int64_t images, [[maybe_unused]] boo
   const auto consider = [&](auto tiled) {
     if (const double cost = tiled.cost(shape, images); cost < least) {
       least = cost;
-      best = tiled.plan(shape, images);
+      best = tiled.plan(shape);
     }
   };
   consider(Tiled<2, 2, float>{});
