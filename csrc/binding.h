@@ -24,6 +24,7 @@ void bind_conv(py::module_& module);
 void bind_crop(py::module_& module);
 void bind_langevin(py::module_& module);
 void bind_lstm(py::module_& module);
+void bind_matmul(py::module_& module);
 void bind_norm(py::module_& module);
 void bind_silhouette(py::module_& module);
 

@@ -28,6 +28,7 @@ PYBIND11_MODULE(_native, module) {
   bind_crop(module);
   bind_langevin(module);
   bind_lstm(module);
+  bind_matmul(module);
   bind_norm(module);
   bind_silhouette(module);
 }

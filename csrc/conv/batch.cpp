@@ -88,19 +88,19 @@ struct Passes {
     fine.reserve(&memory, step);
   }
 
-  ConvPass at(const Team& team, int64_t first, int64_t end, float* packed, const float* bias) const {
+  ConvPass at(const Team& team, int64_t first, int64_t end, float* packed) const {
     const ConvShape& shape = plan.shape;
     const auto arrange = shape.is_thin() ? Images::planar : Images::channels_last;
     const Images images =
         arrange(fine.at(team, first), shape.fine_channels, shape.fine_height, shape.fine_width);
-    return {std::min(step, end - first), coarse.at(team, first), images, packed, bias, nullptr};
+    return {std::min(step, end - first), coarse.at(team, first), images, packed, nullptr, nullptr, false};
   }
 };
 
 }  // namespace
 
 void convolve(Runtime runtime, const ConvCall& call, Direction direction, const float* weight,
-              const float* bias) {
+              const float* bias, const Activation* activation) {
   const Passes passes(runtime.isa, call, 1, runtime.threads);
   const bool is_up = direction == Direction::up;
   const Side &input = is_up ? passes.coarse : passes.fine, &output = is_up ? passes.fine : passes.coarse;
@@ -109,7 +109,9 @@ void convolve(Runtime runtime, const ConvCall& call, Direction direction, const 
     passes.plan.pack(call.shape, team, weight, direction, packed.data);
     team.share((call.images + passes.step - 1) / passes.step, [&](const Team& part, int64_t job) {
       const int64_t first = job * passes.step;
-      const ConvPass pass = passes.at(part, first, call.images, packed.data, bias);
+      ConvPass pass = passes.at(part, first, call.images, packed.data);
+      pass.bias = bias;
+      pass.activation = activation;
       input.read(part, first, pass.images);
       (is_up ? passes.plan.up : passes.plan.down)(call.shape, part, pass);
       output.write(part, first, pass.images);
@@ -132,7 +134,7 @@ void weight_gradient(Runtime runtime, const ConvCall& call, float* gradient) {
       part.barrier();
       const int64_t end = call.images * (job + 1) / parts;
       for (int64_t first = call.images * job / parts; first < end; first += passes.step) {
-        const ConvPass pass = passes.at(part, first, end, own_sums, nullptr);
+        const ConvPass pass = passes.at(part, first, end, own_sums);
         passes.coarse.read(part, first, pass.images);
         passes.fine.read(part, first, pass.images);
         passes.plan.add_gradient(call.shape, part, pass);

@@ -18,9 +18,9 @@ struct ConvCall {
   bool allow_bfloat16;
 };
 
-// Writes `fine` going up, and `coarse` going down. `bias` may be null.
+// Writes `fine` going up, and `coarse` going down. `bias` and the coarse images' `activation` may be null.
 void convolve(Runtime runtime, const ConvCall& call, Direction direction, const float* weight,
-              const float* bias);
+              const float* bias, const Activation* activation);
 
 // Reads both `coarse` and `fine`: one is the input, and the other the output's gradient.
 void weight_gradient(Runtime runtime, const ConvCall& call, float* gradient);

@@ -4,6 +4,11 @@
 #include "conv/batch.h"
 
 void gaitfast::bind_conv(py::module_& module) {
+  py::class_<Activation>(module, "Activation")
+      .def(py::init([](float slope, Address scale, Address shift, Address post_scale, Address post_shift) {
+        return Activation{slope, pointer<float>(scale), pointer<float>(shift), pointer<float>(post_scale),
+                          pointer<float>(post_shift)};
+      }));
   using Sizes = std::array<int64_t, 4>;
   py::class_<ConvCall>(module, "ConvCall")
       .def(py::init([](Address coarse, Sizes coarse_sizes, bool coarse_is_planar, Address fine,
@@ -17,9 +22,10 @@ void gaitfast::bind_conv(py::module_& module) {
       }));
   module.def(
       "convolve",
-      [](Runtime runtime, const ConvCall& call, bool is_up, Address weight, Address bias) {
+      [](Runtime runtime, const ConvCall& call, bool is_up, Address weight, Address bias,
+         const Activation* activation) {
         convolve(runtime, call, is_up ? Direction::up : Direction::down, pointer<const float>(weight),
-                 pointer<const float>(bias));
+                 pointer<const float>(bias), activation);
       },
       ReleaseGil());
   module.def(

@@ -51,8 +51,9 @@ struct ConvPass {
   Images fine;        // channels last, unless the layer is thin
   float* packed;      // the weights from `pack`; for `add_gradient`, the sums
   const float* bias;  // of the output, or null
-  // If not null, `up` applies it to `coarse`, and `down` replaces that same `coarse` with its gradient.
+  // If not null, it applies to `coarse`, as `up` reads that or `down` writes it.
   const Activation* activation;
+  bool is_backward;  // `down` then replaces what `up` read with the gradient through the activation
 };
 
 enum class Direction { up, down };

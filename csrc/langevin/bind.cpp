@@ -1,5 +1,3 @@
-#include <array>
-
 #include "binding.h"
 #include "langevin/chains.h"
 
@@ -9,10 +7,8 @@ void gaitfast::bind_langevin(py::module_& module) {
         return Images{pointer<float>(data), image, channel, row, column};
       }));
   py::class_<GeneratorLayer>(module, "GeneratorLayer")
-      .def(py::init([](Address weight, int64_t channels, float slope, const std::array<Address, 4>& vectors) {
-        const auto vector = [&](int i) { return pointer<const float>(vectors[i]); };
-        return GeneratorLayer{
-            pointer<const float>(weight), channels, {slope, vector(0), vector(1), vector(2), vector(3)}};
+      .def(py::init([](Address weight, int64_t channels, Activation activation) {
+        return GeneratorLayer{pointer<const float>(weight), channels, activation};
       }));
   py::class_<View>(module, "View")
       .def(py::init([](std::vector<GeneratorLayer> layers, int squash, Images targets, Images mask) {

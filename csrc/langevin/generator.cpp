@@ -136,7 +136,8 @@ void Generator::backpropagate(const Team& team, float* packed, size_t layer, con
         arrange(part.shared + next.output, shape.fine_channels, shape.fine_height, shape.fine_width),
         packed + next.up,
         nullptr,
-        &source.activation};
+        &source.activation,
+        true};
     plan.up(shape, part, pass);
     backpropagate(part, packed, layer + 1, members + first, pass.images, pass.fine);
     pass.packed = packed + next.down;

@@ -1,49 +1,77 @@
-"""Runs stock convolutional stacks through the ops."""
+"""Runs stock convolutional stacks through the ops.
 
+Each rule looks at the modules that are left. If it can run the first few, it returns their output and number.
+"""
+
+import torch
 from torch import Tensor, nn
 
 from gaitfast.ops.checks import activation_dtypes, is_plain
-from gaitfast.ops.conv import convolve, runs_natively
+from gaitfast.ops.conv import conv_down_activate, convolve, runs_natively
+from gaitfast.ops.generator import follow_with_norm
+from gaitfast.ops.matmul import matmul
 from gaitfast.ops.norm import can_fuse, norm_activate
 
-
-def _geometry(conv: nn.Conv2d | nn.ConvTranspose2d) -> tuple[object, object] | None:
-    """The stride and padding of a 4×4 convolution whose other options are the defaults."""
-    options = (conv.kernel_size, conv.dilation, conv.groups, conv.output_padding, conv.padding_mode)
-    return (conv.stride, conv.padding) if options == ((4, 4), (1, 1), 1, (0, 0), "zeros") else None
+Outcome = tuple[Tensor, int] | None
 
 
-def _project(x: Tensor, conv: nn.ConvTranspose2d) -> Tensor:
-    """From one pixel, a transposed convolution is a matrix product."""
-    image = (x.flatten(1) @ conv.weight.flatten(1)).unflatten(1, conv.weight.shape[1:])
-    return image if conv.bias is None else image + conv.bias[:, None, None]
-
-
-def _run_one(module: nn.Module, x: Tensor) -> Tensor:
-    if (
+def _is_4x4(conv: nn.Conv2d | nn.ConvTranspose2d, x: Tensor, stride: int, padding: int) -> bool:
+    return (
         x.dim() == 4
-        and isinstance(module, nn.Conv2d | nn.ConvTranspose2d)
-        and is_plain(module, nn.Conv2d, nn.ConvTranspose2d)
-    ):
-        if _geometry(module) == ((2, 2), (1, 1)):
-            return convolve(x, module.weight, module.bias, up=module.transposed, channels_last=True)
-        if (
-            isinstance(module, nn.ConvTranspose2d)
-            and _geometry(module) == ((1, 1), (0, 0))
-            and x.shape[2:] == (1, 1)
-        ):
-            return _project(x, module)
-    return module(x)
+        and is_plain(conv, nn.Conv2d, nn.ConvTranspose2d)
+        and (conv.kernel_size, conv.stride, conv.padding) == ((4, 4), (stride, stride), (padding, padding))
+        and (conv.dilation, conv.groups, conv.output_padding, conv.padding_mode)
+        == ((1, 1), 1, (0, 0), "zeros")
+    )
 
 
-def _slope(module: nn.Module) -> float | None:
-    if not is_plain(module, nn.ReLU, nn.LeakyReLU):
+def _norm_and_slope(modules: list[nn.Module], channels: int) -> tuple[nn.BatchNorm2d, float] | None:
+    if len(modules) < 2 or not is_plain(modules[1], nn.ReLU, nn.LeakyReLU):
         return None
-    return float(module.negative_slope) if isinstance(module, nn.LeakyReLU) else 0.0
+    norm, activation = modules[:2]
+    if not isinstance(norm, nn.BatchNorm2d) or not can_fuse(norm, channels):
+        return None
+    return norm, float(activation.negative_slope) if isinstance(activation, nn.LeakyReLU) else 0.0
+
+
+def _convolution(modules: list[nn.Module], x: Tensor) -> Outcome:
+    """In inference, a convolution down also takes the batch norm and the activation after it."""
+    conv = modules[0]
+    if not isinstance(conv, nn.Conv2d | nn.ConvTranspose2d) or not _is_4x4(conv, x, stride=2, padding=1):
+        return None
+    if not conv.transposed and not torch.is_grad_enabled():
+        after = _norm_and_slope(modules[1:], conv.out_channels)
+        if after is not None and not after[0].training:
+            return conv_down_activate(
+                x, conv.weight, *follow_with_norm(after[0], None, conv.bias), after[1]
+            ), 3
+    return convolve(x, conv.weight, conv.bias, up=conv.transposed, channels_last=True), 1
+
+
+def _activated_norm(modules: list[nn.Module], x: Tensor) -> Outcome:
+    found = _norm_and_slope(modules, x.shape[1]) if x.dim() == 4 and x.numel() > x.shape[1] else None
+    return None if found is None else (norm_activate(x, *found), 2)
+
+
+def _projection(modules: list[nn.Module], x: Tensor) -> Outcome:
+    """From one pixel, a transposed convolution is a matrix product."""
+    conv = modules[0]
+    if not (isinstance(conv, nn.ConvTranspose2d) and _is_4x4(conv, x, 1, 0) and x.shape[2:] == (1, 1)):
+        return None
+    image = matmul(x.flatten(1), conv.weight.flatten(1)).unflatten(1, conv.weight.shape[1:])
+    return image if conv.bias is None else image + conv.bias[:, None, None], 1
+
+
+def _linear(modules: list[nn.Module], x: Tensor) -> Outcome:
+    linear = modules[0]
+    if not (isinstance(linear, nn.Linear) and is_plain(linear, nn.Linear) and x.dim() == 2):
+        return None
+    product = matmul(x, linear.weight.T)
+    return product if linear.bias is None else product + linear.bias, 1
 
 
 def run_layers(layers: nn.Sequential, x: Tensor) -> Tensor:
-    """`layers(x)`, with 4×4 stride-2 convolutions on our kernels and batch norm fused with its activation.
+    """`layers(x)`, on the CPU through our convolutions, products and batch norm fused with its activation.
 
     Other modules, and any with hooks, run as they are. Images may come back channels last.
     """
@@ -51,12 +79,9 @@ def run_layers(layers: nn.Sequential, x: Tensor) -> Tensor:
         return layers(x)
     modules = list(layers)
     while modules:
-        module = modules.pop(0)
-        slope = _slope(modules[0]) if modules else None
-        is_norm = isinstance(module, nn.BatchNorm2d) and is_plain(module, nn.BatchNorm2d)
-        if slope is not None and is_norm and can_fuse(x, module):
-            x = norm_activate(x, module, slope)
-            modules.pop(0)
-        else:
-            x = _run_one(module, x)
+        for rule in (_convolution, _activated_norm, _projection, _linear):
+            if (outcome := rule(modules, x)) is not None:
+                break
+        x, count = (modules[0](x), 1) if outcome is None else outcome
+        modules = modules[count:]
     return x

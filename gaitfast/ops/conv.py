@@ -93,15 +93,20 @@ _weight_gradient_op = register(
 )
 
 
+_down_activate_op = register(
+    "conv_down_activate(Tensor x, Tensor weight, Tensor scale, Tensor shift, float slope, ScalarType dtype) "
+    "-> Tensor",
+    cpu.down_activate,
+    lambda x, weight, *_: _convolve_fake(x, weight, None, [x.shape[2] // 2, x.shape[3] // 2], True, x.dtype),
+)
+
+
 def runs_natively(x: Tensor) -> bool:
     """Whether convolutions of this batch take our kernels. On a GPU they take cuDNN's."""
     return x.device.type == "cpu" and not backend.prefers_reference(x.device, x.shape[0])
 
 
-def convolve(
-    x: Tensor, weight: Tensor, bias: Tensor | None, *, up: bool, channels_last: bool = False
-) -> Tensor:
-    """`conv_up` or `conv_down`, which can be asked for a channels-last result whatever the input's format."""
+def _check(x: Tensor, weight: Tensor, bias: Tensor | None, up: bool) -> None:
     dtypes = activation_dtypes(x)
     check_tensor("x", x, ("N", "C", "H", "W"), dtypes)
     channels = (x.shape[1], "Cout") if up else ("Cout", x.shape[1])
@@ -113,6 +118,21 @@ def convolve(
     least = 1 if up else 2
     if x.shape[2] < least or x.shape[3] < least:
         raise ValueError(f"x must be at least {least}×{least} pixels, not {x.shape[2]}×{x.shape[3]}")
+
+
+def conv_down_activate(x: Tensor, weight: Tensor, scale: Tensor, shift: Tensor, slope: float) -> Tensor:
+    """`leaky_relu(conv_down(x, weight) · scale + shift, slope)` on the CPU: channels last, no gradient."""
+    _check(x, weight, None, up=False)
+    for name, vector in (("scale", scale), ("shift", shift)):
+        check_tensor(name, vector, weight.shape[:1], [torch.float32], x.device)
+    return _down_activate_op(x.float(), weight.float(), scale, shift, slope, backend.operand_dtype(x.device))
+
+
+def convolve(
+    x: Tensor, weight: Tensor, bias: Tensor | None, *, up: bool, channels_last: bool = False
+) -> Tensor:
+    """`conv_up` or `conv_down`, which can be asked for a channels-last result whatever the input's format."""
+    _check(x, weight, bias, up)
     if not runs_natively(x):
         return (reference.conv_up if up else reference.conv_down)(x, weight, bias)
     return _convolve_op(

@@ -67,7 +67,7 @@ def _is_fused_norm(module: nn.Module) -> bool:
     return is_plain(module, nn.BatchNorm2d) and not module.training and module.running_mean is not None
 
 
-def _follow_with_norm(norm: nn.Module, scale: Tensor | None, shift: Tensor | None) -> tuple[Tensor, Tensor]:
+def follow_with_norm(norm: nn.Module, scale: Tensor | None, shift: Tensor | None) -> tuple[Tensor, Tensor]:
     """The scale and shift of `norm(x * scale + shift)`."""
     assert isinstance(norm, nn.BatchNorm2d) and norm.running_mean is not None and norm.running_var is not None
     gain = torch.rsqrt(norm.running_var + norm.eps)
@@ -113,9 +113,9 @@ def read_generator(name: str, generator: nn.Module, z: Tensor) -> Generator | st
                     check_tensor(where, tensor, [channels], [torch.float32], z.device)
             weight, slope, scale, shift, post_scale, post_shift = layers[-1]
             if activated:
-                post_scale, post_shift = _follow_with_norm(module, post_scale, post_shift)
+                post_scale, post_shift = follow_with_norm(module, post_scale, post_shift)
             else:
-                scale, shift = _follow_with_norm(module, scale, shift)
+                scale, shift = follow_with_norm(module, scale, shift)
             layers[-1] = Layer(weight, slope, scale, shift, post_scale, post_shift)
         else:
             return f"{where} ({type(module).__name__})"

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
+from gaitfast.ops.checks import is_plain
 from gaitfast.ops.cpu import norm as cpu
 from gaitfast.ops.registry import register
 
@@ -57,23 +58,22 @@ class _NormActivate(torch.autograd.Function):
         return x_grad, None, scale_grad, shift_grad, None, None
 
 
-def can_fuse(x: Tensor, norm: nn.BatchNorm2d) -> bool:
+def can_fuse(norm: nn.BatchNorm2d, channels: int) -> bool:
     """Whether `norm_activate` covers this case. The module itself handles, or refuses, the others."""
     vectors = (norm.weight, norm.bias, norm.running_mean, norm.running_var)
     return (
-        x.dim() == 4
-        and x.numel() > x.shape[1]
+        is_plain(norm, nn.BatchNorm2d)
         and norm.momentum is not None
         and norm.track_running_stats
         and all(
-            v is not None and v.shape == x.shape[1:2] and v.dtype == torch.float32 and v.device == x.device
+            v is not None and v.shape == (channels,) and v.dtype == torch.float32 and v.is_cpu
             for v in vectors
         )
     )
 
 
 def norm_activate(x: Tensor, norm: nn.BatchNorm2d, slope: float) -> Tensor:
-    """`leaky_relu(norm(x), slope)`, channels last. In training it updates the running statistics."""
+    """`leaky_relu(norm(x), slope)`, channels last, for more than one pixel. Training updates `norm`."""
     running_mean, running_var, batches = norm.running_mean, norm.running_var, norm.num_batches_tracked
     assert (
         running_mean is not None

@@ -72,6 +72,24 @@ def test_matches_the_modules_in_float64(backend, stack, training):
         assert worst_error(make().train(training), torch.randn(shape)) < 2e-5
 
 
+@pytest.mark.parametrize("backend", INSTRUCTION_SETS)
+@pytest.mark.parametrize("training", [True, False])
+def test_matches_the_modules_without_gradients(backend, training):
+    biased = [nn.Conv2d(1, 3, 4, 2, 1), batch_norm(3), nn.ReLU()]
+    layers, x = nn.Sequential(*biased, *autoencoder()).train(training), torch.randn(9, 1, 25, 17)
+    expected = nn.Sequential.forward(*in_float64(layers, x))
+    with ops.use_backend(backend), torch.inference_mode():
+        assert relative_error(run_layers(layers, x), expected) < 5e-6
+
+
+@pytest.mark.parametrize("backend", INSTRUCTION_SETS)
+@pytest.mark.parametrize("sizes", [(1, 1, 1), (1, 300, 7), (530, 270, 70), (0, 4, 5)], ids=str)
+def test_linear_layers(backend, sizes, threads):
+    threads(3)
+    with ops.use_backend(backend):
+        assert worst_error(nn.Sequential(nn.Linear(*sizes[1:])), torch.randn(sizes[:2])) < 2e-6
+
+
 def test_statistics_survive_a_large_mean(threads):
     threads(3)
     layers = nn.Sequential(nn.BatchNorm2d(5, momentum=1.0), nn.ReLU())
@@ -107,8 +125,19 @@ def test_compiles_whole():
     assert worst_error(autoencoder().train(), torch.randn(30, 3, 12, 8), compiled) < 2e-5
 
 
+def test_compiles_whole_for_inference():
+    layers, x = autoencoder().eval(), torch.randn(5, 3, 12, 8)
+    with torch.no_grad():
+        compiled = torch.compile(run_layers, fullgraph=True, backend="aot_eager")
+        assert relative_error(compiled(layers, x), layers(x)) < 5e-6
+
+
 def test_opcheck():
     x, vectors = torch.randn(2, 5, 3, 4), torch.randn(3, 5)
+    left, right = torch.randn(3, 5, requires_grad=True), torch.randn(4, 5).T.requires_grad_()
+    torch.library.opcheck(torch.ops.gaitfast.matmul, (left, right, torch.float32))
+    fused = (x, torch.randn(5, 5, 4, 4), *vectors[:2], 0.2, torch.float32)
+    torch.library.opcheck(torch.ops.gaitfast.conv_down_activate, fused)
     torch.library.opcheck(torch.ops.gaitfast.channel_moments, (x,))
     torch.library.opcheck(torch.ops.gaitfast.norm_activate, (x, vectors, 0.2))
     torch.library.opcheck(torch.ops.gaitfast.norm_activate_backward, (x + 1, x, vectors, 0.2, torch.rand(5)))

@@ -7,11 +7,11 @@
 namespace gaitfast::GAITFAST_ISA {
 
 // The vector of channels from `first` on. Lanes past the last channel read as zero and aren't written.
-struct Lanes {
+struct ChannelLanes {
   int64_t first;
   int count;
 
-  GAITFAST_INLINE Lanes(int64_t first, int64_t channels)
+  GAITFAST_INLINE ChannelLanes(int64_t first, int64_t channels)
       : first(first), count(static_cast<int>(min<int64_t>(kLanes, channels - first))) {}
 
 #ifdef __AVX512F__
@@ -37,8 +37,8 @@ struct Lanes {
 // What a pass does to the coarse image as it reads or writes it, for one vector of channels.
 class CoarseAccess {
  public:
-  GAITFAST_INLINE CoarseAccess(const ConvPass& pass, Lanes lanes)
-      : lanes_(lanes), is_activated_(pass.activation) {
+  GAITFAST_INLINE CoarseAccess(const ConvPass& pass, ChannelLanes lanes)
+      : lanes_(lanes), is_activated_(pass.activation), is_backward_(pass.is_backward) {
     if (const Activation* activation = pass.activation) {
       slope_ = splat(activation->slope);
       scale_ = lanes.read_or(activation->scale, 1);
@@ -48,24 +48,26 @@ class CoarseAccess {
     }
   }
 
-  GAITFAST_INLINE Vec read(const float* pixel) const {
-    const Vec x = lanes_.read(pixel);
+  GAITFAST_INLINE Vec read(const float* pixel) const { return activate(lanes_.read(pixel)); }
+
+  GAITFAST_INLINE void write(float* pixel, Vec v) const {
+    lanes_.write(pixel, is_backward_ ? v * derivative(lanes_.read(pixel)) : activate(v));
+  }
+
+ private:
+  GAITFAST_INLINE Vec activate(Vec x) const {
     if (!is_activated_) return x;
     const Vec h = x * scale_ + shift_;
     return (h > 0 ? h : h * slope_) * post_scale_ + post_shift_;
   }
 
-  GAITFAST_INLINE void write(float* pixel, Vec v) const {
-    if (is_activated_) {
-      const Vec gain = scale_ * post_scale_;
-      v *= lanes_.read(pixel) * scale_ + shift_ > 0 ? gain : gain * slope_;
-    }
-    lanes_.write(pixel, v);
+  GAITFAST_INLINE Vec derivative(Vec x) const {
+    const Vec gain = scale_ * post_scale_;
+    return x * scale_ + shift_ > 0 ? gain : gain * slope_;
   }
 
- private:
-  Lanes lanes_;
-  bool is_activated_;
+  ChannelLanes lanes_;
+  bool is_activated_, is_backward_;
   Vec slope_{}, scale_{}, shift_{}, post_scale_{}, post_shift_{};
 };
 

@@ -12,7 +12,7 @@ GAITFAST_INLINE void multiply_tile(const Matmul& m, int64_t row, int64_t column)
   tile.accumulate(m.depth, m.a + row * m.a_row, m.a_row, m.a_step, m.b + column, m.b_step);
 #pragma GCC unroll 2
   for (int v = 0; v < Vecs; ++v) {
-    const Lanes lanes(column + v * kLanes, m.columns);
+    const ChannelLanes lanes(column + v * kLanes, m.columns);
 #pragma GCC unroll 8
     for (int r = 0; r < Rows; ++r) {
       float* c = m.c + (row + r) * m.c_row;

@@ -67,7 +67,7 @@ void up_band(const ConvShape& shape, const ConvPass& pass, int64_t image, Range 
   for (int64_t first = 0; first < pixels; first += kPixels, coarse += kPixels * channels) {
     const int64_t count = min(kPixels, pixels - first);
     for (int64_t c = 0; pass.activation && c < channels; c += kLanes) {
-      const CoarseAccess access(pass, Lanes(c, channels));
+      const CoarseAccess access(pass, ChannelLanes(c, channels));
       for (int64_t i = 0; i < count; ++i)
         store(activated + i * padded + c, access.read(coarse + i * channels));
     }
@@ -134,7 +134,7 @@ void down(const ConvShape& shape, const Team& team, const ConvPass& pass) {
     multiply({count, channels, patch, patches, patch, 1, pass.packed, padded, is_direct ? coarse : sums,
               is_direct ? channels : padded, false, coarse + count * channels, count * channels});
     for (int64_t c = 0; !is_direct && c < channels; c += kLanes) {
-      const Lanes lanes(c, channels);
+      const ChannelLanes lanes(c, channels);
       const CoarseAccess access(pass, lanes);
       const Vec bias = lanes.read_or(pass.bias, 0);
       for (int64_t i = 0; i < count; ++i)

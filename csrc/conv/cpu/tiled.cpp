@@ -172,7 +172,7 @@ struct Tiled {
           }
         }
         for (int64_t group = 0; group < panels.groups; ++group) {
-          const int channels = Lanes(group * kLanes, shape.coarse_channels).count;
+          const int channels = ChannelLanes(group * kLanes, shape.coarse_channels).count;
           multiply_tiles(coarse + group * kPoints * stride, fine, channels,
                          ceil_div(rows * kPerVec<Operand>, kLanes), stride, kPoints, sums);
           float* taps = pass.packed + panels.offset(panel) + group * kGroupFloats;

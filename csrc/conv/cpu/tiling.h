@@ -70,7 +70,7 @@ class Tiling {
   // Calls `put(point, value)`.
   template <typename Put>
   GAITFAST_INLINE void read_coarse(Place place, int64_t vec, Put put) const {
-    const CoarseAccess access(pass_, Lanes(vec * kLanes, shape_.coarse_channels));
+    const CoarseAccess access(pass_, ChannelLanes(vec * kLanes, shape_.coarse_channels));
     const Window window = coarse_window(place);
     transform<false>(
         Y::kInputs, X::kInputs,
@@ -80,7 +80,7 @@ class Tiling {
 
   template <typename Put>
   GAITFAST_INLINE void read_fine(Place place, int parity, int64_t vec, Put put) const {
-    const Lanes lanes(vec * kLanes, shape_.fine_channels);
+    const ChannelLanes lanes(vec * kLanes, shape_.fine_channels);
     const Window window = fine_window(place, parity);
     transform<true>(
         Y::kOutputs, X::kOutputs,
@@ -89,7 +89,7 @@ class Tiling {
   }
 
   GAITFAST_INLINE void write_coarse(Place place, int64_t vec, Sums sums) const {
-    const Lanes lanes(vec * kLanes, shape_.coarse_channels);
+    const ChannelLanes lanes(vec * kLanes, shape_.coarse_channels);
     const CoarseAccess access(pass_, lanes);
     const Vec bias = lanes.read_or(pass_.bias, 0);
     const Window window = coarse_window(place);
@@ -100,7 +100,7 @@ class Tiling {
 
   // Adds to what the tiles above and to the left wrote, so an image's tiles must come in order.
   GAITFAST_INLINE void write_fine(Place place, int parity, int64_t vec, Sums sums) const {
-    const Lanes lanes(vec * kLanes, shape_.fine_channels);
+    const ChannelLanes lanes(vec * kLanes, shape_.fine_channels);
     const Vec bias = lanes.read_or(pass_.bias, 0);
     const Window window = fine_window(place, parity);
     transform<false>(Y::kOutputs, X::kOutputs, Points{sums}, [&](int y, int x, Vec v) GAITFAST_LAMBDA {

@@ -9,9 +9,9 @@ using namespace GAITFAST_ISA;
 template <>
 void transpose_rows<kIsa>(const float* from, int64_t rows, int64_t columns, Range range, float* to) {
   for (int64_t row = range.begin; row < range.end; row += kLanes) {
-    const Lanes down(row, range.end);
+    const ChannelLanes down(row, range.end);
     for (int64_t column = 0; column < columns; column += kLanes) {
-      const Lanes across(column, columns);
+      const ChannelLanes across(column, columns);
       Vec square[kLanes];
 #pragma GCC unroll 16
       for (int i = 0; i < kLanes; ++i)

@@ -11,10 +11,10 @@ constexpr int kPixels = 4;  // that share one reading of the channels' parameter
 
 // One vector of channels.
 struct Channels {
-  Lanes lanes;
+  ChannelLanes lanes;
   Vec mean, scale, shift, slope;
 
-  GAITFAST_INLINE Channels(const Norm& norm, Lanes lanes)
+  GAITFAST_INLINE Channels(const Norm& norm, ChannelLanes lanes)
       : lanes(lanes),
         mean(lanes.read(norm.mean)),
         scale(lanes.read(norm.scale)),
@@ -31,7 +31,7 @@ template <typename Visit>
 GAITFAST_INLINE void sweep(const Norm& norm, Range range, Visit visit) {
   for (int64_t pixel = range.begin; pixel < range.end; pixel += kPixels) {
     const int64_t begin = pixel * norm.channels, end = min(pixel + kPixels, range.end) * norm.channels;
-    for (int64_t c = 0; c < norm.channels; c += kLanes) visit(Lanes(c, norm.channels), begin, end);
+    for (int64_t c = 0; c < norm.channels; c += kLanes) visit(ChannelLanes(c, norm.channels), begin, end);
   }
 }
 
@@ -42,7 +42,7 @@ GAITFAST_INLINE void add_to(float* sums, Vec v) { store(sums, load(sums) + v); }
 template <>
 void sum_deviations<kIsa>(const Norm& norm, Range range, const float* centre, float* first, float* second) {
   const Norm n = norm;
-  sweep(n, range, [=](Lanes lanes, int64_t begin, int64_t end) {
+  sweep(n, range, [=](ChannelLanes lanes, int64_t begin, int64_t end) {
     const Vec origin = lanes.read(centre);
     Vec sum{}, squares{};
     for (int64_t i = begin; i < end; i += n.channels) {
@@ -58,7 +58,7 @@ void sum_deviations<kIsa>(const Norm& norm, Range range, const float* centre, fl
 template <>
 void activate_pixels<kIsa>(const Norm& norm, Range range, float* y) {
   const Norm n = norm;
-  sweep(n, range, [=](Lanes lanes, int64_t begin, int64_t end) {
+  sweep(n, range, [=](ChannelLanes lanes, int64_t begin, int64_t end) {
     const Channels channels(n, lanes);
     for (int64_t i = begin; i < end; i += n.channels) {
       const Vec deviation = channels.deviation(n.x + i);
@@ -71,7 +71,7 @@ template <>
 void sum_gradients<kIsa>(const Norm& norm, Range range, const float* y_gradient, float* first,
                          float* second) {
   const Norm n = norm;
-  sweep(n, range, [=](Lanes lanes, int64_t begin, int64_t end) {
+  sweep(n, range, [=](ChannelLanes lanes, int64_t begin, int64_t end) {
     const Channels channels(n, lanes);
     Vec sum{}, products{};
     for (int64_t i = begin; i < end; i += n.channels) {
@@ -89,7 +89,7 @@ template <>
 void write_gradient<kIsa>(const Norm& norm, Range range, const float* y_gradient, const float* first,
                           const float* second, float* x_gradient) {
   const Norm n = norm;
-  sweep(n, range, [=](Lanes lanes, int64_t begin, int64_t end) {
+  sweep(n, range, [=](ChannelLanes lanes, int64_t begin, int64_t end) {
     const Channels channels(n, lanes);
     const Vec offset = load(first + lanes.first), tilt = load(second + lanes.first);
     for (int64_t i = begin; i < end; i += n.channels) {

@@ -29,7 +29,9 @@ def langevin(generators: list[Generator], chains: Chains) -> Tensor:
     views = []
     for view, generator in enumerate(generators):
         layers = [
-            native.GeneratorLayer(address(weight), weight.shape[1], slope, [address(v) for v in vectors])
+            native.GeneratorLayer(
+                address(weight), weight.shape[1], native.Activation(slope, *map(address, vectors))
+            )
             for weight, slope, *vectors in generator.layers
         ]
         views.append(
