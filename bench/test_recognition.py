@@ -4,6 +4,7 @@ import os
 import resource
 import time
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -45,7 +46,7 @@ def steps_to_cold_energy(run: Run, store: Store) -> list[str]:
             ]
         )
         for steps in range(5, COLD_STEPS + 1, 5):
-            model.settings = settings.model_copy(update={"inference_steps": steps})
+            model.settings = replace(settings, inference_steps=steps)
             if (warm := model.energy(infer_latents(model, geis, view), geis, view).mean()) <= cold:
                 break
         lines.append(

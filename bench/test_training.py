@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable
+from dataclasses import replace
 
 import pytest
 import torch
@@ -31,7 +32,7 @@ def test_mvgsr_iteration(race: Callable[..., None]) -> None:
 
 @pytest.mark.parametrize(("precision", "target"), [("float32", 2), ("bfloat16", 1)])
 def test_gaitnet_step(race: Callable[..., None], precision: str, target: float) -> None:
-    settings = GaitNetSettings.paper().model_copy(update={"precision": precision})
+    settings = replace(GaitNetSettings.paper(), precision=precision)
     model, size, length = GaitNet(settings, 3, IDENTITIES), settings.batch_size, settings.clip_frames
     frames = torch.randint(256, (size, length, 3, 64, settings.columns), dtype=torch.uint8)
     batch = Clips(frames, torch.randint(IDENTITIES, [size]), torch.randperm(length), torch.randperm(length))

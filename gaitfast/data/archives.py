@@ -7,7 +7,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, Self, cast
 
 SUFFIX = re.compile(r"\.(zip|tar|tgz|tar\.(gz|bz2|xz))$", re.IGNORECASE)
 # zipfile raises RuntimeError for a password or an unknown compression, and ValueError for a bad name.
@@ -25,6 +25,10 @@ ERRORS = (
 Member = tuple[str, int, Callable[[int], bytes] | None]
 
 _MAX_TAR_PADDING = 2**24
+# The header of a regular file (type 0) whose name has no prefix.
+_PLAIN_HEADER = re.compile(
+    rb"(?P<name>.{100}).{24}(?P<size>[0-7]{11})[\0 ].{12}(?P<checksum>[0-7]{6})\0 0.{188}\0.{166}", re.DOTALL
+)
 
 
 def is_archive(path: Path) -> bool:
@@ -47,8 +51,21 @@ def _zip_members(file: IO[bytes]) -> Iterator[Member]:
                     yield info.filename, info.file_size, member.read
 
 
+class _Header(tarfile.TarInfo):
+    """Reads only a plain file's name and size: parsing whole headers takes as long as decoding the frames."""
+
+    @classmethod
+    def frombuf(cls, buf: bytes | bytearray, encoding: str, errors: str) -> Self:
+        plain = _PLAIN_HEADER.match(buf)
+        if not plain or int(plain["checksum"], 8) != sum(buf[:148]) + sum(b" " * 8) + sum(buf[156:]):
+            return super().frombuf(buf, encoding, errors)
+        header = cls(plain["name"].partition(b"\0")[0].decode(encoding, errors))
+        header.size = int(plain["size"], 8)
+        return header
+
+
 def _tar_members(file: IO[bytes]) -> Iterator[Member]:
-    with tarfile.open(fileobj=file) as archive:
+    with tarfile.open(fileobj=file, tarinfo=_Header) as archive:
         stream = cast(IO[bytes], archive.fileobj)  # stands at a member's data once its header is read
         while (info := archive.next()) is not None:
             archive.members.clear()  # type: ignore[attr-defined]  # or it remembers every member

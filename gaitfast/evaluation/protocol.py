@@ -4,23 +4,21 @@ import os
 import re
 import tomllib
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal, Self
-
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt, model_validator
+from typing import Annotated, Literal
 
 from gaitfast.data import Walk
 from gaitfast.errors import GaitfastError
-from gaitfast.validation import validate
+from gaitfast.validation import NOT_EMPTY, PositiveInt, Schema, validate
 
 BUILT_IN = Path(__file__).with_name("protocols")
-Names = Annotated[list[str], Field(min_length=1)]
+Names = Annotated[list[str], NOT_EMPTY]
 
 
-class ProbeSet(BaseModel):
+@dataclass(frozen=True, kw_only=True)
+class ProbeSet(Schema):
     """Walks that are each matched against one gallery view at a time."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
 
     conditions: Names
     gallery_views: Literal["same", "other", "all"]
@@ -29,22 +27,20 @@ class ProbeSet(BaseModel):
         return self.gallery_views in ("all", "same" if probe_view == gallery_view else "other")
 
 
-class Protocol(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
+@dataclass(frozen=True, kw_only=True)
+class Protocol(Schema):
     name: str
     subjects: PositiveInt | None = None  # in the whole data set; with fewer, figures are partial
     train: PositiveInt | Names  # the first so many by name; or names, and ranges such as "001..024"
     test: Names | None = None  # by default everyone else
     gallery: Names
-    probes: Annotated[dict[str, ProbeSet], Field(min_length=1)]
+    probes: Annotated[dict[str, ProbeSet], NOT_EMPTY]
 
-    @model_validator(mode="after")
-    def _refuse_self_matches(self) -> Self:
+    def __post_init__(self) -> None:
+        super().__post_init__()
         for name, probes in self.probes.items():
             if probes.gallery_views != "other" and set(probes.conditions) & set(self.gallery):
                 raise GaitfastError(f"The probe set {name} would match gallery walks with themselves.")
-        return self
 
     def split(self, walks: Sequence[Walk]) -> tuple[list[int], list[int]]:
         """The indices of the training subjects' walks, and of the test subjects'."""

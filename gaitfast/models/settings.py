@@ -4,30 +4,31 @@ A run records every setting. One added later must be filled in for older runs wi
 their behaviour, which need not be its default.
 """
 
+from dataclasses import dataclass
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from gaitfast.validation import NonNegativeFloat, PositiveFloat, PositiveInt, Rule, Schema, between
 
 Method = Literal["gaitnet", "mvgsr"]
 Precision = Literal["float32", "bfloat16"]
-Size = Annotated[int, Field(gt=0, le=4096)]
-Width = Annotated[int, Field(gt=0, le=256)]
+Size = Annotated[int, between(1, 4096)]
+Width = Annotated[int, between(1, 256)]
 
 
-class Settings(BaseModel):
+@dataclass(frozen=True, kw_only=True)
+class Settings(Schema):
     """What both methods share."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    seed: Annotated[int, between(0, 2**63 - 1)] = 0
     steps: PositiveInt
     learning_rate: PositiveFloat
     schedule: Literal["constant", "cosine"] = "cosine"
     precision: Precision = "float32"
     mirror: bool = True
-    virtual_subjects: Annotated[int, Field(ge=0, le=100_000)] = 256
+    virtual_subjects: Annotated[int, between(0, 100_000)] = 256
 
 
+@dataclass(frozen=True, kw_only=True)
 class GaitNetSettings(Settings):
     steps: PositiveInt = 600
     learning_rate: PositiveFloat = 3e-3
@@ -36,8 +37,8 @@ class GaitNetSettings(Settings):
     appearance_size: Size = 288
     pose_size: Size = 32
     lstm_size: Size = 256
-    lstm_layers: Annotated[int, Field(gt=0, le=16)] = 3
-    batch_size: Annotated[Size, Field(multiple_of=2)] = 32
+    lstm_layers: Annotated[int, between(1, 16)] = 3
+    batch_size: Annotated[Size, Rule("even", lambda size: size % 2 == 0)] = 32
     clip_frames: Size = 20
     decoded_frames: Size = 2
     shuffle_colours: bool = True
@@ -59,6 +60,7 @@ class GaitNetSettings(Settings):
         )
 
 
+@dataclass(frozen=True, kw_only=True)
 class MvgsrSettings(Settings):
     steps: PositiveInt = 400
     learning_rate: PositiveFloat = 2e-3

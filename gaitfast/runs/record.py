@@ -4,31 +4,30 @@ import hashlib
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass
 from typing import Any
-
-from pydantic import BaseModel, ConfigDict, PositiveInt, SerializeAsAny, ValidationInfo, field_validator
 
 from gaitfast.data import Store
 from gaitfast.models.gaitnet import GaitNet
 from gaitfast.models.mvgsr import Mvgsr
 from gaitfast.models.settings import SETTINGS, GaitNetSettings, Method, MvgsrSettings, Settings
+from gaitfast.validation import PositiveInt, Schema, from_table
 
 
-class Record(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
+@dataclass(frozen=True, kw_only=True)
+class Record(Schema):
     method: Method
-    settings: SerializeAsAny[Settings]
+    settings: Settings
     protocol: str
     preprocessing: dict[str, Any]
     channels: PositiveInt
     views: list[str]  # in the order of MvGSR's generators
     subjects: dict[str, str]  # name: digest, in the order of GaitNet's classes
 
-    @field_validator("settings", mode="before")
-    @classmethod
-    def _settings_of_method(cls, settings: object, info: ValidationInfo) -> Settings:
-        return SETTINGS.get(info.data.get("method", ""), Settings).model_validate(settings)
+    def __post_init__(self) -> None:
+        settings = from_table(SETTINGS.get(str(self.method), Settings), self.settings, "settings.")
+        object.__setattr__(self, "settings", settings)
+        super().__post_init__()
 
     def build_model(self) -> GaitNet | Mvgsr:
         """The model before training."""
@@ -40,7 +39,7 @@ class Record(BaseModel):
     def differences(self, other: "Record") -> list[str]:
         if self.method != other.method:
             return [f"the method is {self.method}, not {other.method}"]
-        found = describe_differences(dict(self.settings), dict(other.settings))
+        found = describe_differences(asdict(self.settings), asdict(other.settings))
         found += describe_differences(self.preprocessing, other.preprocessing)
         if self.protocol != other.protocol:
             found.append(f"the protocol is {self.protocol}, not {other.protocol}")

@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import asdict
 from pathlib import Path
 
 import torch
@@ -72,7 +73,7 @@ def claim_run(path: Path, record: Record) -> Iterator[Run]:
         raise GaitfastError(f"Another process is training {path}.") from error
     with lock:
         if not (path / RECORD_FILE).exists():
-            contents = {"format": FORMAT, "version": VERSION, **record.model_dump(mode="json")}
+            contents = {"format": FORMAT, "version": VERSION, **asdict(record)}
             write_atomically(path / RECORD_FILE, json.dumps(contents, indent=2).encode() + b"\n")
         run = Run(path)
         if differences := run.record.differences(record):

@@ -48,7 +48,7 @@ def train(
         raise GaitfastError(f"No method '{method}'. Choose from: {', '.join(SETTINGS)}.")
     if checkpoint_every < 1:
         raise GaitfastError(f"checkpoint_every must be at least 1, not {checkpoint_every}.")
-    chosen = validate(SETTINGS[method], dict(settings or {}), f"These are not settings of {method}")
+    chosen = validate(SETTINGS[method], settings or {}, f"These are not settings of {method}")
     store, protocol, device = Store(data), load_protocol(protocol), choose_device(device)
     indices, _ = protocol.split(store.walks)
     if len({store.walks[index].subject for index in indices}) < 2:

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 import torch
 from torch.nn import functional as F
@@ -80,7 +82,7 @@ def test_partial_data_gives_figures_that_say_so(runs, tmp_path):
     [
         (
             toy_walks(),
-            PROTOCOL.model_copy(update={"name": "other", "train": 5}),
+            replace(PROTOCOL, name="other", train=5),
             "trained on 2 of the subjects",
         ),
         (toy_walks(), "casia-c", "finds no test subjects.* has the subjects 001.* conditions a, b"),
