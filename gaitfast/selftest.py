@@ -99,19 +99,19 @@ def _precisions(op: str, device: torch.device) -> list[str]:
 
 
 @contextlib.contextmanager
-def _computing_in(precision: str, device: torch.device) -> Iterator[None]:
-    cudnn: Any = torch.backends.cudnn
-    switches = cudnn.conv, cudnn.rnn
-    before = [switch.fp32_precision for switch in switches]
+def computing_in(precision: str, device_type: str) -> Iterator[None]:
+    """Sets cuDNN's TF32 switches and autocast for one of the TOLERANCES' precisions."""
+    # Not through torch.backends.cudnn.rnn, which in some versions a submodule of that name replaces.
+    before = {layer: torch._C._get_fp32_precision_getter("cuda", layer) for layer in ("conv", "rnn")}
     half = {"float16": torch.float16, "bfloat16": torch.bfloat16}.get(precision)
     try:
-        for switch in switches:
-            switch.fp32_precision = "ieee" if precision == "float32" else "tf32"
-        with torch.autocast(device.type, half, enabled=half is not None):
+        for layer in before:
+            torch._C._set_fp32_precision_setter("cuda", layer, "ieee" if precision == "float32" else "tf32")
+        with torch.autocast(device_type, half, enabled=half is not None):
             yield
     finally:
-        for switch, setting in zip(switches, before, strict=True):
-            switch.fp32_precision = setting
+        for layer, setting in before.items():
+            torch._C._set_fp32_precision_setter("cuda", layer, setting)
 
 
 def _seconds(run: Callable[[], object], device: torch.device) -> float:
@@ -143,7 +143,7 @@ def selftest() -> Iterator[Check]:
                 _runner(getattr(source, op), case, device, torch.float32) for source in (ops, reference)
             )
             for precision in _precisions(op, device):
-                with _computing_in(precision, device):
+                with computing_in(precision, device.type):
                     seconds = _seconds(ours, device), _seconds(theirs, device)
                     error = _error(ours(), expected)  # after the timing, so that a GPU replays its graph
                 yield Check(op, str(device), backend_of(op, device), precision, error, *seconds)

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
+from .capture import Graph, current_stream
 from .launch import Step, compile_together
 
 _MAX_WORKSPACES = 64
@@ -24,12 +25,12 @@ class Replay:
 
     def __init__(self, steps: Sequence[Step]) -> None:
         self.steps = steps
-        self._graph: torch.cuda.CUDAGraph | None = None
+        self._graph: Graph | None = None
         self._has_run = False
 
     def __call__(self, may_capture: bool) -> None:
         if may_capture and self._has_run:
-            self._graph = self._graph or self._capture()
+            self._graph = self._graph or Graph(self._run)
             self._graph.replay()
         else:
             self._run()
@@ -38,17 +39,6 @@ class Replay:
         for step in self.steps:
             step()
         self._has_run = True
-
-    def _capture(self) -> torch.cuda.CUDAGraph:
-        # Not torch.cuda.graph, which synchronises the device and empties the allocator's cache.
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.stream(torch.cuda.Stream()), torch.inference_mode(False):
-            graph.capture_begin(capture_error_mode="thread_local")
-            try:
-                self._run()
-            finally:
-                graph.capture_end()
-        return graph
 
 
 class Workspace:
@@ -107,7 +97,7 @@ def workspace(
             # A caller's graph must own its buffers: ours may be evicted while it lives.
             yield _build(kind, device, model, sizes)
             return
-        key = (kind, device, torch.cuda.current_stream().cuda_stream, model, sizes)
+        key = (kind, device, current_stream(device.index), model, sizes)
         if key not in _kept:
             _kept[key] = _build(kind, device, model, sizes)
             _kept[key].may_capture = True

@@ -271,7 +271,7 @@ def describe(generators: list[Generator], is_masked: bool, mode: str) -> Model:
 
 def langevin(generators: list[Generator], chains: Chains) -> Tensor:
     device, count = chains.z.device, len(chains.z)
-    mode = dot_mode(chains.dtype, torch.backends.cudnn.conv, device)  # type: ignore[attr-defined]
+    mode = dot_mode(chains.dtype, "conv", device)
     model = describe(generators, chains.mask is not None, mode)
     per_chain = len(generators) * sum(width << 2 * i + 4 for i, width in enumerate(model.padded_widths()[1:]))
     batch = triton.cdiv(count, triton.cdiv(count, max(1, _BLOCK_ACTIVATIONS // per_chain)))

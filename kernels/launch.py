@@ -1,5 +1,6 @@
 """Kernel launches as data, so that one list can be run, captured in a graph or only compiled."""
 
+import contextvars
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -41,7 +42,12 @@ class Launch:
 
 def compile_together(steps: Iterable[Step]) -> None:
     """Compile on all cores what the steps would compile one after another."""
-    with ThreadPoolExecutor(torch.get_num_threads()) as pool, triton.AsyncCompileMode(pool):
-        for step in steps:
-            if isinstance(step, Launch):
-                step.compile()
+
+    def submit() -> None:
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool, triton.AsyncCompileMode(pool):
+            for step in steps:
+                if isinstance(step, Launch):
+                    step.compile()
+
+    # If it is interrupted, Triton 3.6 leaves its mode switched on in the context.
+    contextvars.Context().run(submit)

@@ -229,12 +229,12 @@ class LstmWorkspace(Workspace):
 
 def _workspace(clips: Clips, learns: bool, identities: Identities | None = None) -> Any:
     (count, frames, inputs), device = clips.features.shape, clips.features.device
-    mode = dot_mode(clips.dtype, torch.backends.cudnn.rnn, device)
+    mode = dot_mode(clips.dtype, "rnn", device)
     model = Model(inputs, clips.weights[1].shape[1], len(clips.weights) // 4, mode, learns)
     if identities is not None:
         model = model._replace(
             classes=len(identities.bias),
-            classifier_mode=dot_mode(clips.dtype, torch.backends.cuda.matmul, device),
+            classifier_mode=dot_mode(clips.dtype, "matmul", device),
             has_step_weights=identities.step_weights is not None,
         )
     return workspace(LstmWorkspace, device, model, count, frames)

@@ -1,14 +1,12 @@
 """How matrix products run on the tensor cores."""
 
-from typing import Any
-
 import torch
 import triton
 import triton.language as tl
 
 
-def dot_mode(dtype: torch.dtype, switch: Any, device: torch.device) -> str:
-    """A kernel's DOT constant, given the torch.backends switch of the layer that it replaces.
+def dot_mode(dtype: torch.dtype, layer: str, device: torch.device) -> str:
+    """A kernel's DOT constant, by torch's switch for the layer that it replaces: "conv", "rnn" or "matmul".
 
     Where TF32 is off, three TF32 products of the operands' high and low parts give float32's accuracy.
     """
@@ -18,7 +16,7 @@ def dot_mode(dtype: torch.dtype, switch: Any, device: torch.device) -> str:
         return "tf32x3"
     if dtype == torch.bfloat16:
         return "bf16"
-    return "tf32" if switch.fp32_precision == "tf32" else "tf32x3"
+    return "tf32" if torch._C._get_fp32_precision_getter("cuda", layer) == "tf32" else "tf32x3"
 
 
 def storage_dtype(mode: str) -> torch.dtype:

@@ -101,6 +101,7 @@ def test_threads_and_streams_keep_apart():
     def work(problem):
         chain, batch, stream = problem
         with torch.cuda.stream(stream), torch.no_grad():
+            ops.langevin(*chain, steps=2)  # draws its seed while other threads capture
             return [
                 (ops.langevin(*chain, steps=3, seed=1), ops.lstm_identity_loss(*batch)) for _ in range(10)
             ]

@@ -5,6 +5,7 @@ import torch
 
 from gaitfast import ops
 from gaitfast.ops.backend import INSTRUCTION_SETS
+from gaitfast.selftest import computing_in
 
 
 @pytest.fixture(params=INSTRUCTION_SETS)
@@ -25,10 +26,8 @@ def device(request):
 
 @pytest.fixture(autouse=True)
 def full_precision():
-    cudnn = torch.backends.cudnn
-    cudnn.conv.fp32_precision = cudnn.rnn.fp32_precision = "ieee"
-    yield
-    cudnn.conv.fp32_precision = cudnn.rnn.fp32_precision = "tf32"
+    with computing_in("float32", "cpu"):
+        yield
 
 
 @pytest.fixture(autouse=True)
