@@ -25,8 +25,8 @@ class Record(Schema):
     subjects: dict[str, str]  # name: digest, in the order of GaitNet's classes
 
     def __post_init__(self) -> None:
-        settings = from_table(SETTINGS.get(str(self.method), Settings), self.settings, "settings.")
-        object.__setattr__(self, "settings", settings)
+        if schema := SETTINGS.get(str(self.method)):
+            object.__setattr__(self, "settings", from_table(schema, self.settings, "settings."))
         super().__post_init__()
 
     def build_model(self) -> GaitNet | Mvgsr:

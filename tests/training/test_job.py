@@ -87,8 +87,8 @@ def test_a_run_has_one_writer(store, tmp_path):
     [
         ({"widht": 3}, "widht: no such name"),
         ({"width": 10**6}, "width: .* 256"),
-        ({"steps": 0}, "steps: .* greater than 0"),
-        ({"batch_size": 3}, "batch_size: .* multiple of 2"),
+        ({"steps": 0}, "steps: .* above 0"),
+        ({"batch_size": 3}, "batch_size: .* even"),
         ({"learning_rate": "nan"}, "learning_rate: .* finite"),
         ({"clip_frames": 50}, "two walks of 50 frames"),
     ],
