@@ -23,6 +23,11 @@ file(GLOB cuda_sources CONFIGURE_DEPENDS csrc/*/cuda/*.cu)
 pybind11_add_module(_native NO_EXTRAS ${common_sources})
 target_link_libraries(_native PRIVATE OpenMP::OpenMP_CXX)
 
+# pybind11 takes seconds to compile, so small bindings share one copy.
+set_target_properties(_native PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+set_source_files_properties(csrc/module.cpp csrc/conv/bind.cpp csrc/langevin/bind.cpp csrc/matmul/bind.cpp
+                            csrc/norm/bind.cpp PROPERTIES UNITY_GROUP bindings)
+
 function(add_instruction_set name)
   add_library(${name} OBJECT ${kernel_sources})
   target_compile_definitions(${name} PRIVATE GAITFAST_ISA=${name})

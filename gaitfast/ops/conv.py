@@ -4,6 +4,7 @@ Going down, going up and the weight gradient are the three derivatives of one tr
 of each are the other two.
 """
 
+import math
 from typing import Any
 
 import torch
@@ -103,7 +104,8 @@ _down_activate_op = register(
 
 def runs_natively(x: Tensor) -> bool:
     """Whether convolutions of this batch take our kernels. On a GPU they take cuDNN's."""
-    return x.device.type == "cpu" and not backend.prefers_reference(x.device, x.shape[0])
+    batch = x.shape[0] * (1 + math.prod(x.shape[2:]) // 4096)  # a large image is as much work as several
+    return x.device.type == "cpu" and not backend.prefers_reference(x.device, batch)
 
 
 def _check(x: Tensor, weight: Tensor, bias: Tensor | None, up: bool) -> None:

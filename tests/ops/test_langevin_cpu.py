@@ -85,6 +85,13 @@ def test_bfloat16_error_is_within_twice_pytorchs(isa):
     assert (ours > 1e-4) == (isa == "avx512bf16")
 
 
+@pytest.mark.filterwarnings("ignore:Initializing zero-element")
+def test_refuses_a_layer_without_channels(isa):
+    hollow = nn.Sequential(nn.ConvTranspose2d(3, 0, 4), nn.ConvTranspose2d(0, 8, 4, 2, 1, bias=False))
+    with pytest.raises(ValueError, match=r"generators\[0\]"):
+        ops.langevin(torch.zeros(1, 3), [hollow], torch.zeros(1, 1, 8, 8, 8))
+
+
 GROWTH = """
 import resource, torch
 from gaitfast import ops

@@ -28,6 +28,8 @@ def langevin(generators: list[Generator], chains: Chains) -> Tensor:
 
     views = []
     for view, generator in enumerate(generators):
+        if any(layer.weight.numel() == 0 for layer in generator.layers):
+            raise ValueError(f"generators[{view}] has a layer without channels")
         layers = [
             native.GeneratorLayer(
                 address(weight), weight.shape[1], native.Activation(slope, *map(address, vectors))
