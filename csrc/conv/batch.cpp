@@ -63,6 +63,14 @@ class Side {
   int64_t offset_ = 0;
 };
 
+// About `wanted` images, without a short last step that would leave a thread idle.
+int64_t even_step(int64_t images, int64_t wanted) {
+  const int64_t steps = std::max<int64_t>(1, (images + wanted / 2) / wanted),
+                step = (images + steps - 1) / steps;
+  const int64_t unit = wanted >= 8 ? 4 : 1;  // small images have few tiles, and products take four at a time
+  return steps > 16 ? wanted : std::min(images, (step + unit - 1) / unit * unit);
+}
+
 // A call cut into passes of `step` images.
 struct Passes {
   ConvPlan plan;
@@ -83,7 +91,7 @@ struct Passes {
     const int64_t per_thread = call.images / (plan.images_per_pass * least_passes * threads);
     const int64_t length =
         coarse.is_staged() || fine.is_staged() ? 1 : std::clamp<int64_t>(per_thread / 4, 1, 8);
-    step = std::min(call.images, length * least_passes * plan.images_per_pass);
+    step = even_step(call.images, length * least_passes * plan.images_per_pass);
     coarse.reserve(&memory, step);
     fine.reserve(&memory, step);
   }
