@@ -12,7 +12,10 @@ from gaitfast.cli import demo, evaluate, info, prepare, selftest, train
 from gaitfast.cli.console import NoteHandler
 from gaitfast.errors import GaitfastError
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+# Plain help: the rich one takes longer to import than everything else here.
+app = typer.Typer(
+    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+)
 app.command()(demo.demo)
 app.command()(info.info)
 app.command()(selftest.selftest)

@@ -15,7 +15,7 @@ def train(
     run: Annotated[Path, typer.Argument(metavar="RUN", help="The folder for checkpoints and the model.")],
     protocol: options.Protocol,
     seed: options.Seed = 0,
-    steps: Annotated[int | None, typer.Option(help="By default, a few minutes' worth on two cores.")] = None,
+    steps: Annotated[int | None, typer.Option(help="By default 400 for mvgsr and 600 for gaitnet.")] = None,
     checkpoint_every: Annotated[int, typer.Option(help="Steps between checkpoints.")] = 100,
     device: options.Device = "auto",
     precision: options.Precision = "float32",
