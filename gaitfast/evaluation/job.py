@@ -43,10 +43,15 @@ class Evaluation:
 def load_recogniser(
     run: Run, device: str | torch.device = "auto", precision: Precision = "float32"
 ) -> Recogniser:
+    """The run's model, ready to match walks. It refuses stores that were prepared differently."""
     model = run.load_model(choose_device(device))
-    if isinstance(model, GaitNet):
-        return GaitNetRecogniser(model, precision)
-    return MvgsrRecogniser(model, run.record.views, precision)
+    recogniser = (
+        GaitNetRecogniser(model, precision)
+        if isinstance(model, GaitNet)
+        else MvgsrRecogniser(model, run.record.views, precision)
+    )
+    recogniser.run = run
+    return recogniser
 
 
 def evaluate(

@@ -10,6 +10,7 @@ from gaitfast.data import Store
 from gaitfast.devices import autocast
 from gaitfast.errors import GaitfastError
 from gaitfast.progress import Progress, silent
+from gaitfast.runs import Run
 
 
 class Recogniser(ABC):
@@ -18,12 +19,15 @@ class Recogniser(ABC):
     def __init__(self, device: torch.device, precision: str) -> None:
         self.device = device
         self.precision = precision
+        self.run: Run | None = None  # the model's, where it came from one
 
     @torch.no_grad()
     def features(
         self, store: Store, indices: Sequence[int], *, batch_size: int = 64, progress: Progress = silent
     ) -> Tensor:
         """A float32 row for each of the walks, which doesn't depend on the other walks or the batch size."""
+        if self.run:
+            self.run.check_store(store)
         order: list[int] = []
         batches = []
         with autocast(self.device, self.precision):

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from gaitfast.errors import GaitfastError
-from gaitfast.evaluation import load_recogniser
+from gaitfast.evaluation import evaluate, load_recogniser
 from gaitfast.runs import Run
 from gaitfast.runs.files import load_tensors, save_tensors
 from gaitfast.training import train
@@ -84,5 +84,8 @@ def test_a_full_disk_leaves_the_last_checkpoint(run, monkeypatch):
     [({"preprocessing": {"toy": 2}}, "toy is 2, not 1"), ({"channels": 3}, "channels is 3")],
 )
 def test_other_preprocessing_is_refused(run, tmp_path, options, cause):
+    store = toy_store(tmp_path / "data", **options)
     with pytest.raises(GaitfastError, match=cause):
-        Run(run).check_store(toy_store(tmp_path / "data", **options))
+        evaluate(run, store.path, protocol=PROTOCOL)
+    with pytest.raises(GaitfastError, match=cause):
+        load_recogniser(Run(run)).features(store, [0])
