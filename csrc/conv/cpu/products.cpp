@@ -6,28 +6,36 @@ namespace {
 constexpr int kLine = 64;          // bytes
 constexpr int kTilesAhead = 2048;  // bytes
 
-template <int Terms>
+// a + factor · b. A Sign of ±1 stands for the factor: additions have their own units on some processors.
+template <int Sign>
+GAITFAST_INLINE Vec add(Vec a, Vec factor, Vec b) {
+  return Sign == 0 ? a + factor * b : Sign > 0 ? a + b : a - b;
+}
+
+template <int Terms, int Sign>
 GAITFAST_INLINE Vec evaluate(const float* taps, int64_t step, Vec near, Vec far) {
   if constexpr (Terms == 1) return load(taps);
-  if constexpr (Terms == 2) return load(taps) + near * load(taps + step);
-  const auto pair = [&](const float* first) { return load(first) + near * load(first + kTapFloats); };
+  if constexpr (Terms == 2) return add<Sign>(load(taps), near, load(taps + step));
+  const auto pair = [&](const float* first) {
+    return add<Sign>(load(first), near, load(first + kTapFloats));
+  };
   return pair(taps) + far * pair(taps + 2 * kTapFloats);
 }
 
 // One vector of operands at one step of the depth.
-template <int Terms>
+template <int Terms, int Sign>
 GAITFAST_INLINE Vec evaluate_operands(float*, const float* taps, int64_t step, Vec near, Vec far) {
-  return evaluate<Terms>(taps, step, near, far);
+  return evaluate<Terms, Sign>(taps, step, near, far);
 }
 
 #ifdef __AVX512BF16__
-template <int Terms>
+template <int Terms, int Sign>
 GAITFAST_INLINE Vec evaluate_operands(Bf16Pair*, const float* taps, int64_t step, Vec near, Vec far) {
   const IntVec interleaved =
       IntVec{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15} * 0x10001 + (16 << 16);
 
-  const __m512bh both = _mm512_cvtne2ps_pbh(evaluate<Terms>(taps + kPanel, step, near, far),
-                                            evaluate<Terms>(taps, step, near, far));
+  const __m512bh both = _mm512_cvtne2ps_pbh(evaluate<Terms, Sign>(taps + kPanel, step, near, far),
+                                            evaluate<Terms, Sign>(taps, step, near, far));
   return (Vec)_mm512_permutexvar_epi16((__m512i)interleaved, (__m512i)both);
 }
 #endif
@@ -44,7 +52,7 @@ struct Sweep {
   int upcoming_lines;    // for each group of each block
 
   // With no Terms, the weights are already evaluated.
-  template <int Rows, int Terms>
+  template <int Rows, int Terms, int Sign = 0>
   GAITFAST_INLINE void multiply_block(const PointWeights& point, const Operand* tiles, float* sums) {
     constexpr int kSteps = kPerVec<Operand>;
     const Vec near = splat(point.near), far = splat(point.far);
@@ -64,7 +72,7 @@ struct Sweep {
           if constexpr (Terms) {
             Vec operands[Vecs];
             for (int v = 0; v < Vecs; ++v)
-              operands[v] = evaluate_operands<Terms>(weights, from + v * kLanes, step, near, far);
+              operands[v] = evaluate_operands<Terms, Sign>(weights, from + v * kLanes, step, near, far);
             for (int v = 0; v < Vecs; ++v) __builtin_memcpy(weights + v * kLanes, &operands[v], sizeof(Vec));
           }
           tile.accumulate(1, rows, kSteps, 0, weights, 0);
@@ -80,11 +88,21 @@ struct Sweep {
     for (int i = 0; i < Rows * Vecs; ++i) store(at(i), tile.sums[i / Vecs][i % Vecs]);
   }
 
+  // Only whole blocks have copies for the signs: more code would cost more than it saves.
+  template <int Rows, int Terms>
+  GAITFAST_INLINE void multiply_signed_block(const PointWeights& point, const Operand* tiles, float* sums) {
+    if constexpr (Rows == kTileRows && Vecs == kPanelVecs) {
+      if (point.near == 1) return multiply_block<Rows, Terms, 1>(point, tiles, sums);
+      if (point.near == -1) return multiply_block<Rows, Terms, -1>(point, tiles, sums);
+    }
+    multiply_block<Rows, Terms>(point, tiles, sums);
+  }
+
   template <int Rows>
   GAITFAST_INLINE void multiply_first_block(const PointWeights& point, const Operand* tiles, float* sums) {
     if (point.terms == 1) return multiply_block<Rows, 1>(point, tiles, sums);
-    if (point.terms == 2) return multiply_block<Rows, 2>(point, tiles, sums);
-    multiply_block<Rows, 4>(point, tiles, sums);
+    if (point.terms == 2) return multiply_signed_block<Rows, 2>(point, tiles, sums);
+    multiply_signed_block<Rows, 4>(point, tiles, sums);
   }
 
   GAITFAST_INLINE void multiply(const PointWeights& point, const Operand* tiles, int64_t rows,
