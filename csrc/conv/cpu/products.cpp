@@ -120,14 +120,15 @@ struct Sweep {
 template <int Vecs, typename Operand>
 __attribute__((noinline)) void multiply_vecs(const TileRows<Operand>& tiles, const Panel& panel,
                                              const PointWeights* points, int count, float* sums) {
-  alignas(kLine) Operand evaluated[kSweepGroups<Operand> * kPerVec<Operand> * kPanel];
+  // A load waits for earlier stores at its offset in any page, so these stores trail the taps' loads.
+  alignas(4096) Operand evaluated[kSweepGroups * kPerVec<Operand> * kPanel];
   const int64_t rows = tiles.rows, block_stride = tiles.block_stride(), point_stride = tiles.point_stride();
   const int lines = ceil_div(kGroupFloats * sizeof(float) / kLine, count * ceil_div(rows, kTileRows));
   const Operand* from = tiles.data;
   int64_t left = panel.run;
-  for (int64_t group = 0; group < tiles.groups; group += kSweepGroups<Operand>) {
-    const int64_t groups = min<int64_t>(kSweepGroups<Operand>, tiles.groups - group);
-    int pairs[kSweepGroups<Operand>];
+  for (int64_t group = 0; group < tiles.groups; group += kSweepGroups) {
+    const int64_t groups = min<int64_t>(kSweepGroups, tiles.groups - group);
+    int pairs[kSweepGroups];
     for (int i = 0; i<groups; ++i, left = left> kLanes ? left - kLanes : panel.run) {
       pairs[i] = ceil_div(min<int64_t>(left, kLanes) * kPerVec<Operand>, 2 * kLanes);
     }

@@ -20,8 +20,7 @@ template <typename Operand>
 constexpr int kPerVec = std::is_same_v<Operand, float> ? kLanes : kLanes / 2;
 
 // A sweep is a part of the depth whose taps stay in the first-level cache while every point uses them.
-template <typename Operand>
-constexpr int kSweepGroups = 512 / (kPerVec<Operand> * kLanes);
+constexpr int kSweepGroups = 64 / kLanes;
 
 // The weight at one point is (w[first] + near · w[first + step]) + far · (w[2] + near · w[3]), cut short
 // after `terms` of them: 1, 2 or 4.
@@ -38,16 +37,16 @@ struct TileRows {
 
   // The products work on half blocks.
   int64_t padded_rows() const { return round_up(rows, kTileRows / 2); }
-  int64_t sweep_groups() const { return min<int64_t>(groups, kSweepGroups<Operand>); }
+  int64_t sweep_groups() const { return min<int64_t>(groups, kSweepGroups); }
   int64_t block_stride() const { return sweep_groups() * kTileRows * kPerVec<Operand>; }
   // One more cache line keeps the points out of each other's cache sets.
   int64_t point_stride() const { return ceil_div(rows, kTileRows) * block_stride() + 16; }
-  int64_t size(int points) const { return ceil_div(groups, kSweepGroups<Operand>) * points * point_stride(); }
+  int64_t size(int points) const { return ceil_div(groups, kSweepGroups) * points * point_stride(); }
 
   // At the first point.
   Operand* at(uint64_t row, uint64_t group, int points) const {
-    return data + group / kSweepGroups<Operand> * points * point_stride() + row / kTileRows * block_stride() +
-           (group % kSweepGroups<Operand> * kTileRows + row % kTileRows) * kPerVec<Operand>;
+    return data + group / kSweepGroups * points * point_stride() + row / kTileRows * block_stride() +
+           (group % kSweepGroups * kTileRows + row % kTileRows) * kPerVec<Operand>;
   }
 };
 
