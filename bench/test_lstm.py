@@ -28,6 +28,7 @@ def test_lstm_loss(race: Race, clips: int, frames: int, classes: int, precision:
     race(training_step(ops.lstm_identity_loss, problem, dtype), loss_peers(problem, dtype), target)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 @pytest.mark.parametrize("job", ["loss", "feature"])
 @pytest.mark.parametrize(
