@@ -12,10 +12,8 @@ struct Tiled {
   static constexpr int kPoints = Tiles::kPoints;
   static constexpr int kPointFloats = kPoints * kLanes;
 
-  static constexpr int64_t kRowUnit = kTileRows == 8 ? 16 : 48;  // whole blocks, and whole small images
   // Tiles at a time. More share the cost of evaluating the weights; fewer stay in the second-level cache.
-  static constexpr int64_t kRows =
-      std::is_same_v<Operand, float> ? min<int64_t>(96, round_up(800 / kPoints, kRowUnit)) : 128;
+  static constexpr int64_t kRows = !std::is_same_v<Operand, float> ? 128 : H * W < 16 ? 96 : 8 * kTileRows;
   static constexpr int64_t kMostRows = kRows * 3 / 2;  // to spare a short last batch
   static constexpr int64_t kGradientDepth = 2 * kRows;
 
