@@ -12,7 +12,8 @@ GAITFAST_INLINE Vec to_bfloat16(Vec first, Vec second) { return (Vec)_mm512_cvtn
 // Each lane holds its value of `low` in its low half, and that of `high` in its high half.
 GAITFAST_INLINE Vec to_bfloat16_pairs(Vec low, Vec high) {
   constexpr IntVec lanes{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-  return (Vec)_mm512_permutexvar_epi16((__m512i)(lanes | (lanes + 16) << 16), (__m512i)to_bfloat16(low, high));
+  return (Vec)_mm512_permutexvar_epi16((__m512i)(lanes | (lanes + 16) << 16),
+                                       (__m512i)to_bfloat16(low, high));
 }
 
 }  // namespace gaitfast::GAITFAST_ISA
