@@ -1,8 +1,4 @@
-"""Sizes that the kernels weren't tuned on. `-m "not sweep"` leaves them out.
-
-To hold both sides to AVX2, set GAITFAST_BACKEND=avx2, ATEN_CPU_CAPABILITY=avx2, ONEDNN_MAX_CPU_ISA=AVX2 and
-MKL_ENABLE_INSTRUCTIONS=AVX2.
-"""
+"""Sizes that the kernels weren't tuned on. `-m "not sweep"` leaves them out."""
 
 from collections.abc import Callable, Iterator
 
