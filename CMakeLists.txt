@@ -47,8 +47,14 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
 endif()
 
 include(CheckLanguage)
+if(NOT CMAKE_CUDA_COMPILER)
+  unset(CMAKE_CUDA_COMPILER CACHE)  # look again: nvcc may have come since the last build
+endif()
 check_language(CUDA)
-if(CMAKE_CUDA_COMPILER AND cuda_sources)
+if(CMAKE_CUDA_COMPILER)
+  execute_process(COMMAND ${CMAKE_CUDA_COMPILER} --list-gpu-arch OUTPUT_VARIABLE known_gpus ERROR_QUIET)
+endif()
+if(known_gpus MATCHES "compute_90")  # an nvcc older than 11.8 counts as none
   # Ampere and Hopper as machine code; newer chips compile the PTX when they load it.
   set(CMAKE_CUDA_ARCHITECTURES 80-real 90)
   enable_language(CUDA)
