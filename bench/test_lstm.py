@@ -28,6 +28,13 @@ def test_lstm_loss(race: Race, clips: int, frames: int, classes: int, precision:
     race(training_step(ops.lstm_identity_loss, problem, dtype), loss_peers(problem, dtype), target)
 
 
+def test_lstm_feature_with_backward(race: Race) -> None:
+    problem = make_problem(32, 20, 74, "cpu")
+    ours = training_step(lambda x, lstm, *_: ops.lstm_gait_feature(x, lstm).sum(), problem, torch.float32)
+    eager = training_step(lambda x, lstm, *_: lstm(x)[0].mean(1).sum(), problem, torch.float32)
+    race(ours, {"eager": eager}, 1)
+
+
 @pytest.mark.sweep
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 @pytest.mark.parametrize("job", ["loss", "feature"])
