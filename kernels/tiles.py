@@ -71,9 +71,8 @@ def down(shape: LayerShape) -> tuple[Tile, int]:
     else:
         tile = Tile(128, 128, 64, 8, 3, 128) if shape.images >= _MANY_IMAGES else Tile(16, 32, 128, 4, 4)
     depth = 16 if shape.is_last else shape.outputs
-    return tile.in_mode(shape.mode).dividing(
-        shape.inputs, depth
-    ), 16 if shape.side == 1 and not shape.is_last else 1
+    parts = 16 if shape.side == 1 and not shape.is_last else 1
+    return tile.in_mode(shape.mode).dividing(shape.inputs, depth), parts
 
 
 def lstm_forward(clips: int, mode: str) -> Tile:

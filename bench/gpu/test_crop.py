@@ -6,8 +6,6 @@ import torch
 from bench.peers.crop import gpu_peers, make_scene
 from gaitfast import ops
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-
 
 @pytest.mark.parametrize(
     ("resolution", "count", "channels", "mask"),

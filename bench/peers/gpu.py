@@ -51,8 +51,7 @@ def graphed_chain(
     layout = torch.channels_last
     generators = [copy.deepcopy(g).requires_grad_(False).to(dtype, memory_format=layout) for g in generators]
     targets = [target.contiguous(memory_format=layout) for target in targets]
-    torch.compiler.reset()
-    energy = torch.compile(langevin.view_energy, dynamic=False) if compiled else langevin.view_energy
+    energy = langevin.view_energies(compiled)
     z, streams = problem.z.clone(), [torch.cuda.Stream() for _ in generators]
 
     def step() -> None:

@@ -39,9 +39,13 @@ def activation_dtypes(tensor: object) -> tuple[torch.dtype, ...]:
     return (torch.float32,)
 
 
+def can_read_values(tensor: Tensor) -> bool:
+    """False during CUDA graph capture, where checks of values are skipped."""
+    return not (tensor.is_cuda and torch.cuda.is_current_stream_capturing())
+
+
 def check_range(name: str, values: Tensor | None, low: int, high: int) -> None:
-    """Reads the values, so it is skipped during CUDA graph capture."""
-    if values is None or (values.is_cuda and torch.cuda.is_current_stream_capturing()):
+    if values is None or not can_read_values(values):
         return
     listed = values.tolist()
     if listed and (min(listed) < low or max(listed) > high):

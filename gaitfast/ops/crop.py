@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from gaitfast.ops import backend, reference
-from gaitfast.ops.checks import FLOATS, check_tensor
+from gaitfast.ops.checks import FLOATS, can_read_values, check_tensor
 from gaitfast.ops.native import native
 from gaitfast.ops.reference.crop import is_valid_box
 from gaitfast.ops.registry import register
@@ -38,14 +38,10 @@ def backend_name(device: torch.device) -> str:
     return "cuda" if on_cpu != "reference" and device.type == "cuda" and _runs_cuda(device) else "reference"
 
 
-def _can_read_values(tensor: Tensor) -> bool:
-    return not (tensor.is_cuda and torch.cuda.is_current_stream_capturing())
-
-
 def _launch_cuda(args: object, crops: Tensor) -> bool:
     with torch.cuda.device(crops.device):
         stream = torch._C._cuda_getCurrentRawStream(crops.get_device())
-        if not _can_read_values(crops):
+        if not can_read_values(crops):
             return native.crop_cuda(args, stream, 0)
         flag = torch.empty(1, dtype=torch.int32, device=_CPU, pin_memory=True)
         return native.crop_cuda(args, stream, flag.data_ptr())
@@ -69,7 +65,7 @@ def _kernel(frames: Tensor, masks: Tensor, boxes: Tensor, size: Sequence[int], s
     name = backend_name(frames.device)
     if name == "reference":
         crops = reference.soft_mask_crop(frames, masks, boxes, size=(size[0], size[1]), scale=scale)
-        has_nan = _can_read_values(crops) and bool(crops.isnan().any())
+        has_nan = can_read_values(crops) and bool(crops.isnan().any())
     else:
         crops = _empty_crops(frames, masks, boxes, size, scale)
         if not crops.numel():
