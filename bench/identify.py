@@ -17,6 +17,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
+from gaitfast.core.progress import silent
 from gaitfast.data import prepare, write_synthetic_store
 from gaitfast.data.walkers import Outfit
 from gaitfast.errors import GaitfastError
@@ -25,7 +26,6 @@ from gaitfast.gallery.file import add_walks
 from gaitfast.gallery.model import Model
 from gaitfast.gallery.sources import DEFAULT_OPTIONS, read_sightings
 from gaitfast.gallery.tracks import OpenTracks
-from gaitfast.progress import silent
 from gaitfast.training import train
 from tests.video.scenes import Walk, film
 

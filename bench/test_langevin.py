@@ -5,7 +5,7 @@ import pytest
 from bench.peers.langevin import make_problem, pytorch_peers
 from bench.peers.styles import fastest
 from gaitfast import ops
-from gaitfast.devices import autocast
+from gaitfast.core.devices import autocast
 
 STEPS = 20
 

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import torch
 
+from gaitfast.core.devices import choose_device
+from gaitfast.core.progress import Progress, silent
 from gaitfast.data import write_synthetic_store
-from gaitfast.devices import choose_device
 from gaitfast.evaluation import Evaluation, evaluate
 from gaitfast.models.settings import Method, Precision
-from gaitfast.progress import Progress, silent
 from gaitfast.training import train
 
 PROTOCOL = "synthetic"

@@ -2,11 +2,15 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
 from rich.console import Console
+
+from gaitfast.core.progress import Progress
+from gaitfast.core.tables import Table
 
 # Names and paths are the user's text, never markup.
 _console = partial(Console, markup=False, emoji=False, highlight=False)
@@ -22,7 +26,7 @@ class NoteHandler(logging.Handler):
 
 
 @contextmanager
-def progress_bars() -> Iterator[Callable[[str, int, int | None], None]]:
+def progress_bars() -> Iterator[Progress]:
     """Yields `progress(stage, done, total)`, which draws one bar a stage."""
     from rich import progress as bars
 
@@ -43,3 +47,27 @@ def progress_bars() -> Iterator[Callable[[str, int, int | None], None]]:
 
     with display:
         yield progress
+
+
+def print_tables(tables: Iterable[Table], remarks: Iterable[str] = ()) -> None:
+    """A table wider than the terminal wraps, so that no figure is cut short."""
+    from rich import box, table
+    from rich.segment import Segments
+
+    for each in tables:
+        columns = (
+            table.Column(_printable(header), justify="left" if number < each.labels else "right")
+            for number, header in enumerate(each.header)
+        )
+        drawn = table.Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 0, 0, 1))
+        for row in each.rows:
+            drawn.add_row(*map(_printable, row))
+        results.print(_printable(each.title), style="bold", soft_wrap=True)
+        results.print(Segments(results.render(drawn, results.options.update_width(sys.maxsize))), crop=False)
+        results.print(_printable(each.note), end="\n\n" if each.note else "\n", soft_wrap=True)
+    for note in dict.fromkeys(remarks):
+        results.print(_printable(note), soft_wrap=True)
+
+
+def _printable(text: str) -> str:
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)

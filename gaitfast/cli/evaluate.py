@@ -30,8 +30,9 @@ def evaluate(
     if report and no_report:
         raise typer.BadParameter("can't go with --no-report", param_hint="--report")
 
-    from gaitfast import distributed, evaluation
-    from gaitfast.devices import choose_device
+    from gaitfast import evaluation
+    from gaitfast.core import distributed
+    from gaitfast.core.devices import choose_device
     from gaitfast.evaluation.report import check_csv, check_report
 
     def check() -> None:

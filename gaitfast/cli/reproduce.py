@@ -6,8 +6,7 @@ from typing import Annotated
 import typer
 
 from gaitfast.cli import options
-from gaitfast.cli.console import notes, progress_bars
-from gaitfast.cli.tables import print_tables
+from gaitfast.cli.console import notes, print_tables, progress_bars
 
 app = typer.Typer()
 

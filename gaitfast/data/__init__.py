@@ -1,11 +1,12 @@
 """From data sets in many layouts to the prepared store that training and evaluation read."""
 
 from gaitfast.data.build import Summary
-from gaitfast.data.pictures import read_gei, read_image
 from gaitfast.data.preparing import prepare
-from gaitfast.data.store import AlignedWalk, Store, Walk
+from gaitfast.data.store import Store
 from gaitfast.data.synthetic import write_synthetic_store
 from gaitfast.data.walk import NeedsMasks, read_walk
+from gaitfast.imaging.pictures import read_gei, read_image
+from gaitfast.imaging.walks import AlignedWalk, Walk
 
 __all__ = [
     "AlignedWalk",

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Self, cast
 
-from gaitfast.data import limits
+from gaitfast.imaging import limits
 
 SUFFIX = re.compile(r"\.(zip|tar|tgz|tar\.(gz|bz2|xz))$", re.IGNORECASE)
 # zipfile raises RuntimeError for a password or an unknown compression, and ValueError for a bad name.

@@ -16,12 +16,13 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset
 
-from gaitfast.data.align import preprocessing
-from gaitfast.data.parts import Outcome, Part
-from gaitfast.data.skips import Skip, summarise, write_skips
-from gaitfast.data.store import MASKS_FILE, SKIPPED_FILE, AlignedWalk, Store, Walk
+from gaitfast.data.parts import Part
+from gaitfast.data.store import MASKS_FILE, SKIPPED_FILE, Store
 from gaitfast.data.writer import write_index
 from gaitfast.errors import GaitfastError
+from gaitfast.imaging.align import preprocessing
+from gaitfast.imaging.skips import Skip, summarise, write_skips
+from gaitfast.imaging.walks import AlignedWalk, Outcome, Walk
 
 Progress = Callable[[int, int | None], None]
 Job = partial[Outcome]

@@ -14,10 +14,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import IO, ClassVar
 
-from gaitfast.data import limits
-from gaitfast.data.images import IMAGE_SUFFIXES
-from gaitfast.data.names import is_litter
-from gaitfast.data.skips import UnusableFrame
+from gaitfast.core.names import is_litter
+from gaitfast.imaging.images import IMAGE_SUFFIXES
+from gaitfast.imaging.limits import check_length, read_file
 
 Read = Callable[[], bytes]
 
@@ -49,7 +48,7 @@ class File:
         """Raises `UnusableFrame` if it can't be read, or has more bytes than `limit` or than an image may."""
         if self.offset is None:
             return read_file(self.location, limit)
-        _check_size(self.size, limit)
+        check_length(self.size, limit)
         with Path(self.location).open("rb") as pack:
             return _read_at(pack, self.offset, self.size)
 
@@ -152,24 +151,6 @@ def is_regular(entry: os.DirEntry[str]) -> bool:
 
 def chunks(read: Callable[[int], bytes], size: int) -> Iterator[bytes]:
     return (read(min(left, CHUNK)) for left in range(size, 0, -CHUNK))
-
-
-def read_file(path: str, limit: int | None = None) -> bytes:
-    try:
-        with open(path, "rb", buffering=0) as file:  # noqa: PTH123 - a Path takes as long as the read
-            _check_size(os.fstat(file.fileno()).st_size, limit)
-            return file.read()
-    except OSError as error:
-        raise UnusableFrame(f"can't be read ({error.strerror})") from error
-
-
-def too_large(limit: int) -> str:
-    return f"past the limit of {limit // 2**20:,} MiB"
-
-
-def _check_size(size: int, limit: int | None) -> None:
-    if size > (limit := limit or limits.MAX_IMAGE_BYTES):
-        raise UnusableFrame(too_large(limit))
 
 
 def _read_at(file: IO[bytes], offset: int, length: int) -> bytes:

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from gaitfast.data.align import MIN_FRAMES
+from gaitfast.core.names import natural_key, printable
 from gaitfast.data.entries import Entry, Folder
-from gaitfast.data.names import natural_key, printable
 from gaitfast.errors import GaitfastError
+from gaitfast.imaging.align import MIN_FRAMES
 
 Labels = tuple[str, str, str]  # subject, condition, view
 

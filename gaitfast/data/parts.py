@@ -12,10 +12,10 @@ from typing import IO, Any, Self
 
 import numpy as np
 
-from gaitfast.data.skips import Skip
-from gaitfast.data.store import FRAMES_FILE, GEI_DTYPE, GEIS_FILE, MASKS_FILE, AlignedWalk, Walk
+from gaitfast.data.store import FRAMES_FILE, GEI_DTYPE, GEIS_FILE, MASKS_FILE
+from gaitfast.imaging.skips import Skip
+from gaitfast.imaging.walks import AlignedWalk, Outcome, Walk
 
-Outcome = tuple[AlignedWalk | None, list[Skip]]
 Line = dict[str, Any]  # stamp, skips and, if the walk is usable, walk and arrays: {file: [shape, CRC-32]}
 
 JOURNAL_SUFFIX = ".journal"

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gaitfast.data.skips import UnusableFrame
+from gaitfast.imaging.skips import UnusableFrame
 
 NOT_AN_ARRAY = "not a pickle of one NumPy array of numbers"
 

@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING
 
 import torch
 
-from gaitfast import distributed
+from gaitfast.core import distributed
+from gaitfast.core.devices import choose_device
 from gaitfast.data import build
 from gaitfast.data.build import Job, Progress, Summary
 from gaitfast.data.layouts import walk_order
@@ -23,7 +24,6 @@ from gaitfast.data.readers.base import Plan, Request
 from gaitfast.data.sources import Scanner
 from gaitfast.data.store import CONTENTS, INDEX_FILE, Store
 from gaitfast.data.writer import SCRATCH, already_exists, staged, workspace, writing
-from gaitfast.devices import choose_device
 from gaitfast.errors import GaitfastError
 
 if TYPE_CHECKING:

@@ -14,12 +14,14 @@ from pathlib import Path
 from tempfile import NamedTemporaryFile, TemporaryFile
 from typing import IO
 
-from gaitfast.data import archives, limits
-from gaitfast.data.entries import CHUNK, RECORD, File, Folder, chunks, is_image, is_regular, too_large
-from gaitfast.data.images import CORRUPT, IMAGE_STARTS
-from gaitfast.data.names import is_litter, printable
-from gaitfast.data.skips import Skip
+from gaitfast.core.names import is_litter, printable
+from gaitfast.data import archives
+from gaitfast.data.entries import CHUNK, RECORD, File, Folder, chunks, is_image, is_regular
 from gaitfast.errors import GaitfastError
+from gaitfast.imaging import limits
+from gaitfast.imaging.images import CORRUPT, IMAGE_STARTS
+from gaitfast.imaging.limits import too_large
+from gaitfast.imaging.skips import Skip
 
 Parts = tuple[str, ...]
 

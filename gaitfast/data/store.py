@@ -8,7 +8,6 @@ import math
 import mmap
 import os
 import zlib
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
@@ -16,7 +15,9 @@ from typing import Any
 
 import numpy as np
 
+from gaitfast.core.files import contents_checksum
 from gaitfast.errors import GaitfastError
+from gaitfast.imaging.walks import Walk
 
 FORMAT = "gaitfast-store"
 VERSION = 1
@@ -34,31 +35,6 @@ CONTENTS = {
     "image": "images",
 }
 MAX_RESIDENT_BYTES = 128 * 2**20  # of frames that count towards a process's memory
-
-
-@dataclass(frozen=True)
-class Walk:
-    """One sequence of one subject from one view. `length` counts its frames."""
-
-    subject: str
-    condition: str
-    view: str
-    length: int
-
-
-@dataclass(frozen=True)
-class AlignedWalk:
-    """What a store keeps of one walk."""
-
-    walk: Walk
-    frames: np.ndarray  # uint8 [T, C, H, W]
-    masks: np.ndarray | None  # uint8 [T, H, W]; None where the frames are silhouettes, or have no masks
-    gei: np.ndarray  # float32 [H, W]
-
-
-def contents_checksum(contents: dict[str, Any]) -> int:
-    """The CRC-32 of an index's contents, which doesn't depend on how the JSON file is laid out."""
-    return zlib.crc32(json.dumps(contents, sort_keys=True, separators=(",", ":")).encode())
 
 
 class Store:

@@ -10,11 +10,12 @@ from pathlib import Path
 
 import numpy as np
 
-from gaitfast.data.align import MIN_FRAMES, Shot, align_walk
-from gaitfast.data.build import Outcome, Progress, Summary, build_store
+from gaitfast.data.build import Progress, Summary, build_store
 from gaitfast.data.walkers import Outfit, Walker, render_walk
 from gaitfast.data.writer import staged
 from gaitfast.errors import GaitfastError
+from gaitfast.imaging.align import MIN_FRAMES, Shot, align_walk
+from gaitfast.imaging.walks import Outcome
 
 VIEWS = tuple(f"{degrees:03d}" for degrees in range(0, 181, 18))
 FRAME_RATE = 20

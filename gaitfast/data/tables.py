@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
+from gaitfast.core.names import printable
 from gaitfast.data.layouts import Labels
-from gaitfast.data.names import printable
 from gaitfast.errors import GaitfastError
 
 COLUMNS = ("path", "subject", "condition", "view")

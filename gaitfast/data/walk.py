@@ -5,16 +5,17 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import cast
 
+from gaitfast.core.names import printable
 from gaitfast.data.entries import Folder
-from gaitfast.data.kinds import Kind
-from gaitfast.data.names import printable
 from gaitfast.data.readers import SUFFIXES, frames, videos
 from gaitfast.data.readers.base import Request
 from gaitfast.data.readers.single import NotOneWalk, Single, find_single
-from gaitfast.data.skips import summarise
 from gaitfast.data.sources import Scanner
-from gaitfast.data.store import CONTENTS, AlignedWalk
+from gaitfast.data.store import CONTENTS
 from gaitfast.errors import GaitfastError
+from gaitfast.imaging.kinds import Kind
+from gaitfast.imaging.skips import summarise
+from gaitfast.imaging.walks import AlignedWalk
 
 _LABELS = ("", "", "")
 

@@ -14,10 +14,11 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from gaitfast.core.files import contents_checksum
 from gaitfast.data import store
 from gaitfast.data.parts import JOURNAL_SUFFIX, Part
-from gaitfast.data.store import AlignedWalk, Walk
 from gaitfast.errors import GaitfastError
+from gaitfast.imaging.walks import AlignedWalk, Walk
 
 SCRATCH = "scratch"  # a folder in the workspace that is emptied before and after each attempt
 
@@ -123,7 +124,7 @@ def write_index(part: Part, preprocessing: dict[str, Any]) -> list[Walk]:
     index = {
         "format": store.FORMAT,
         "version": store.VERSION,
-        "contents_crc32": store.contents_checksum(contents),
+        "contents_crc32": contents_checksum(contents),
         "contents": contents,
     }
     with (part.folder / store.INDEX_FILE).open("w") as file:

@@ -5,9 +5,10 @@ from pathlib import Path
 
 import torch
 
-from gaitfast import distributed
+from gaitfast.core import distributed
+from gaitfast.core.devices import choose_device
+from gaitfast.core.progress import Progress, silent
 from gaitfast.data import Store
-from gaitfast.devices import choose_device
 from gaitfast.errors import GaitfastError
 from gaitfast.evaluation import gaps
 from gaitfast.evaluation.baselines import BASELINES, GeiRecogniser, fit_projection
@@ -23,7 +24,6 @@ from gaitfast.evaluation.results import Evaluation, Sources, worst_mistakes
 from gaitfast.evaluation.trials import Trials
 from gaitfast.models.gaitnet import GaitNet
 from gaitfast.models.settings import Precision
-from gaitfast.progress import Progress, silent
 from gaitfast.runs import Run
 from gaitfast.runs.run import RECORD_FILE
 

@@ -7,8 +7,8 @@ from itertools import accumulate
 import torch
 from torch import Tensor
 
+from gaitfast.core.progress import Progress, silent
 from gaitfast.evaluation.recogniser import Recogniser
-from gaitfast.progress import Progress, silent
 
 SCORES_AT_ONCE = 2**24  # 64 MB. MvGSR holds four such blocks
 PROBES_AT_ONCE = 4096

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from gaitfast.core.devices import autocast
 from gaitfast.data import Store
-from gaitfast.devices import autocast
 from gaitfast.errors import GaitfastError
 from gaitfast.evaluation.recogniser import FeatureStream, Recogniser
 from gaitfast.generation.illustrations import illustrate

@@ -7,14 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gaitfast import distributed
+from gaitfast.core import distributed
+from gaitfast.core.progress import Progress, silent
 from gaitfast.data import Store
 from gaitfast.evaluation.intervals import subject_groups
 from gaitfast.evaluation.matching import probe_blocks
 from gaitfast.evaluation.recogniser import Recogniser
 from gaitfast.evaluation.trials import Trials
 from gaitfast.evaluation.verification import PairCounts
-from gaitfast.progress import Progress, silent
 
 GALLERY_WALKS_AT_ONCE = 8192  # small galleries are scored together, since MvGSR redraws the probes each time
 SCORES_IN_CACHE = 2**21  # the metrics pass over the scores several times

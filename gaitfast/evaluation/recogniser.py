@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gaitfast.core.devices import autocast
+from gaitfast.core.progress import Progress, silent
 from gaitfast.data import Store
-from gaitfast.devices import autocast
 from gaitfast.errors import GaitfastError
-from gaitfast.progress import Progress, silent
 from gaitfast.runs import Run
 
 

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from gaitfast.core.devices import choose_device
 from gaitfast.data import Store
-from gaitfast.devices import choose_device
 from gaitfast.errors import GaitfastError
 from gaitfast.evaluation.protocol import Protocol, load_protocol
 from gaitfast.models.gaitnet import GaitNet, central_columns

@@ -1,23 +1,12 @@
 """Figures laid out as tables of text, for the terminal, the report and CSV files."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from statistics import fmean
 
+from gaitfast.core.tables import BLANK, Table
 from gaitfast.evaluation.intervals import Estimate
 from gaitfast.evaluation.metrics import Figure
 from gaitfast.evaluation.results import Evaluation
-
-BLANK = "–"
-
-
-@dataclass(frozen=True)
-class Table:
-    title: str
-    header: list[str]
-    rows: list[list[str]]
-    labels: int = 1  # the leading columns that aren't numbers
-    note: str = ""
 
 
 def interval(estimate: Estimate) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gaitfast import distributed
+from gaitfast.core import distributed
 from gaitfast.evaluation.intervals import GROUPS, Estimate, estimate, rising
 
 FALSE_ACCEPT_RATES = ("0.1", "1", "5")  # percent

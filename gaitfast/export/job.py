@@ -7,13 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from gaitfast.errors import GaitfastError
+from gaitfast.core.files import write_atomically
+from gaitfast.errors import GaitfastError, require
 from gaitfast.evaluation.gaitnet import GaitNetRecogniser
 from gaitfast.export.graph import INPUT, trace
-from gaitfast.extras import require
 from gaitfast.models.gaitnet.model import ROWS, GaitNet
 from gaitfast.runs import Run
-from gaitfast.runs.files import write_atomically
 
 CHECKED_SHAPES = [(1, 1), (3, 8), (2, 50)]  # clips and frames
 TOLERANCE = 1e-3  # on the distance between features, which have length 1

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import torch
 
+from gaitfast.core.progress import Progress, silent
 from gaitfast.errors import GaitfastError
 from gaitfast.evaluation.calibration import is_calibrated, load_calibration
 from gaitfast.gallery.file import add_walks, check_destination
@@ -18,7 +19,6 @@ from gaitfast.gallery.roster import Roster
 from gaitfast.gallery.sources import DEFAULT_OPTIONS, nothing_to_judge, read_sightings
 from gaitfast.gallery.threshold import threshold_for_pair
 from gaitfast.gallery.tracks import OpenTracks, Track
-from gaitfast.progress import Progress, silent
 from gaitfast.video import Sighting, VideoOptions
 from gaitfast.video.options import METHODS, Source
 

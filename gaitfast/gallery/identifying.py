@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from gaitfast.core.progress import Progress, silent
 from gaitfast.errors import GaitfastError
 from gaitfast.evaluation.calibration import Calibration, load_calibration
 from gaitfast.gallery.defaults import FALSE_ACCEPT_RATE, MATCHES
@@ -19,7 +20,6 @@ from gaitfast.gallery.roster import Roster
 from gaitfast.gallery.sources import DEFAULT_OPTIONS, NOWHERE, nothing_to_judge, read_sightings
 from gaitfast.gallery.threshold import choose_threshold, threshold_in_crowd
 from gaitfast.gallery.tracks import OpenTracks, Track
-from gaitfast.progress import Progress, silent
 from gaitfast.video import BoxLog, Sighting, VideoOptions, check_destination, write_annotated
 from gaitfast.video.options import Source
 

@@ -4,11 +4,11 @@ import os
 
 import torch
 
-from gaitfast.data.align import preprocessing
 from gaitfast.data.store import CONTENTS
 from gaitfast.errors import GaitfastError
 from gaitfast.evaluation import load_recogniser
 from gaitfast.evaluation.calibration import model_digest
+from gaitfast.imaging.align import preprocessing
 from gaitfast.runs import Run
 from gaitfast.runs.record import describe_differences
 

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from gaitfast.core.progress import Progress
 from gaitfast.data import AlignedWalk, NeedsMasks, read_walk
 from gaitfast.errors import GaitfastError
 from gaitfast.gallery.model import Model
-from gaitfast.progress import Progress
 from gaitfast.video import Sighting, VideoOptions, follow_people
 from gaitfast.video.following import MAX_FRAME_RATE
 from gaitfast.video.frames import Pacer

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
+from gaitfast.core.progress import Progress, silent
 from gaitfast.data import Store, Walk
 from gaitfast.errors import GaitfastError
 from gaitfast.generation.completion import (
@@ -25,7 +26,6 @@ from gaitfast.generation.rotation import Errors, RotationTally, pair_views, rota
 from gaitfast.models.inference import likeliest_view
 from gaitfast.models.mvgsr import Mvgsr, view_numbers
 from gaitfast.models.observations import WHOLE, draw_visible, observe
-from gaitfast.progress import Progress, silent
 from gaitfast.runs import Run, subject_digests
 
 if TYPE_CHECKING:

@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gaitfast.core.devices import choose_device
 from gaitfast.data import read_gei, read_image
-from gaitfast.data.images import decode_frame, decode_mask
-from gaitfast.data.pictures import fit_height, read_file_as, resize
-from gaitfast.devices import choose_device
 from gaitfast.errors import GaitfastError
+from gaitfast.imaging.images import decode_frame, decode_mask
+from gaitfast.imaging.pictures import fit_height, read_file_as, resize
 from gaitfast.models.mvgsr import Mvgsr
 from gaitfast.models.observations import SIDE, face_tensor
 from gaitfast.runs import Run

@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from gaitfast.core.files import writing
 from gaitfast.data import Walk
 from gaitfast.errors import GaitfastError
 from gaitfast.models.settings import MvgsrSettings
-from gaitfast.runs.files import writing
 
 OVERVIEW_FILE = "overview.png"
 OVERVIEW_ROWS = 12

@@ -6,7 +6,7 @@ import importlib.util
 import os
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from types import ModuleType
 from typing import Any
 
@@ -82,11 +82,11 @@ def select(device: torch.device) -> str:
     return "triton" if device.type == "cuda" and _runs_triton(device) else "reference"
 
 
-def prefers_reference(device: torch.device, batch: int) -> bool:
+def prefers_reference(device: torch.device, batch: int, op: str = "", sizes: Sequence[int] = ()) -> bool:
     """Whether an op made of matrix products should run in plain PyTorch on a batch of this size.
 
     Unless a back end is forced, it does where PyTorch has the better instructions: bfloat16 on Intel's AMX,
-    and processors for which we have only the portable kernels.
+    and processors for which we have only the portable kernels. `sizes` are the op's other sizes.
     """
     name = select(device)
     if _forced is not None or device.type != "cpu":

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from gaitfast.ops import backend, reference
 from gaitfast.ops.checks import FLOATS, INTEGERS, activation_dtypes, check_tensor
-from gaitfast.ops.generator import flatten, read_generator, refuse_batch_statistics, unflatten
+from gaitfast.ops.generator import Generator, flatten, read_generator, refuse_batch_statistics, unflatten
 from gaitfast.ops.registry import register
 
 
@@ -69,6 +69,11 @@ def _expand_mask(mask: Tensor, targets: Tensor) -> Tensor:
     if mask.dim() > targets.dim() or any(have != 1 and have != want for have, want in sizes):
         raise ValueError(f"mask of shape {list(mask.shape)} doesn't broadcast to {list(targets.shape)}")
     return mask.float().expand(targets.shape)
+
+
+def _sizes(generators: list[Generator], z: Tensor) -> tuple[int, ...]:
+    """The views, the latent's size, and the channels after each of the first generator's layers."""
+    return len(generators), z.shape[1], *(layer.weight.shape[1] for layer in generators[0].layers)
 
 
 def _seed_tensor(seed: int | Tensor | None, device: torch.device) -> Tensor:
@@ -148,7 +153,7 @@ def langevin(
 
     if obstacles:
         warnings.warn(f"langevin can't fuse {obstacles[0]}, so it runs through autograd", stacklevel=3)
-    if obstacles or backend.prefers_reference(z.device, z.shape[0]):
+    if obstacles or backend.prefers_reference(z.device, z.shape[0], "langevin", _sizes(fused, z)):
         return reference.langevin(
             z,
             list(generators),

@@ -183,10 +183,11 @@ def _lstm_obstacle(lstm: nn.LSTM) -> str | None:
     return None
 
 
-def _takes_reference(features: Tensor, obstacle: str | None) -> bool:
+def _takes_reference(op: str, features: Tensor, lstm: nn.LSTM, classes: int, obstacle: str | None) -> bool:
     if obstacle:
         warnings.warn(f"gaitfast can't fuse {obstacle}, so it runs through the reference", stacklevel=3)
-    return obstacle is not None or backend.prefers_reference(features.device, features.shape[0])
+    sizes = (features.shape[1], lstm.input_size, lstm.hidden_size, lstm.num_layers, classes)
+    return obstacle is not None or backend.prefers_reference(features.device, features.shape[0], op, sizes)
 
 
 def _parameter(name: str, tensor: Tensor | None, shape: tuple[int, ...], features: Tensor) -> Tensor:
@@ -222,7 +223,7 @@ def lstm_gait_feature(features: Tensor, lstm: nn.LSTM, *, lengths: Tensor | None
         lengths: integers [B] from 1 to T. Later frames are ignored, even if they are NaN.
     """
     clips, lengths = _check_clips(features, lstm, lengths)
-    if _takes_reference(clips, _lstm_obstacle(lstm)):
+    if _takes_reference("lstm_gait_feature", clips, lstm, 0, _lstm_obstacle(lstm)):
         check_range("lengths", lengths, 1, clips.shape[1])
         return reference.lstm_gait_feature(features, lstm, lengths=lengths)
     return _feature_op(*_read_clips(clips, lstm, lengths))
@@ -267,7 +268,7 @@ def lstm_identity_loss(
         obstacle = "a classifier that is subclassed or has hooks or parametrisations"
     if step_weights is not None and step_weights.requires_grad:
         obstacle = "step_weights that require a gradient"
-    if _takes_reference(clips, obstacle):
+    if _takes_reference("lstm_identity_loss", clips, lstm, classes, obstacle):
         check_range("lengths", lengths, 1, frames)
         check_range("labels", labels, 0, classes - 1)
         return reference.lstm_identity_loss(

@@ -10,20 +10,20 @@ from typing import Any
 
 import torch
 
-from gaitfast import distributed
+from gaitfast.core import distributed
+from gaitfast.core.devices import choose_device
+from gaitfast.core.progress import Progress, silent
+from gaitfast.core.tables import Table
 from gaitfast.data import Store, prepare
 from gaitfast.data.store import INDEX_FILE
-from gaitfast.devices import choose_device
 from gaitfast.errors import GaitfastError
 from gaitfast.evaluation import Evaluation, evaluate, load_protocol, write_report
 from gaitfast.evaluation.job import plan_trials
 from gaitfast.evaluation.published import OURS, Column, PaperTable, load_table
 from gaitfast.evaluation.report.files import file_name
 from gaitfast.evaluation.report.sheets import check_tables_csv, write_tables_csv
-from gaitfast.evaluation.tables import Table
 from gaitfast.models.settings import Recipe, choose_settings
 from gaitfast.papers.timing import time_inference, time_preprocessing
-from gaitfast.progress import Progress, silent
 from gaitfast.training import train
 
 logger = logging.getLogger(__name__)

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from gaitfast.errors import GaitfastError
-from gaitfast.runs.files import load_tensors, save_tensors
+from gaitfast.runs.tensors import load_tensors, save_tensors
 
 HISTORY_PREFIX = "history."
 

@@ -11,25 +11,24 @@ import numpy as np
 import torch
 from filelock import FileLock, Timeout
 
+from gaitfast.core.files import (
+    PARTIAL_SUFFIX,
+    check_size,
+    contents_checksum,
+    sync_folder,
+    write_atomically,
+    writing,
+)
+from gaitfast.core.names import is_litter
 from gaitfast.data import Store
-from gaitfast.data.names import is_litter
-from gaitfast.data.store import contents_checksum
 from gaitfast.errors import GaitfastError
 from gaitfast.models.gaitnet import GaitNet
 from gaitfast.models.mvgsr import Mvgsr
 from gaitfast.models.settings import Method
 from gaitfast.runs.checkpoint import Checkpoint
-from gaitfast.runs.files import (
-    PARTIAL_SUFFIX,
-    check_size,
-    layout,
-    load_tensors,
-    sync_folder,
-    write_atomically,
-    writing,
-)
 from gaitfast.runs.migrations import migrate
 from gaitfast.runs.record import Record, describe_differences
+from gaitfast.runs.tensors import layout, load_tensors
 from gaitfast.validation import validate
 
 FORMAT = "gaitfast-run"

@@ -4,8 +4,8 @@ import io
 import time
 from collections.abc import Iterable, Mapping
 
+from gaitfast.core.files import writing
 from gaitfast.runs import Run
-from gaitfast.runs.files import writing
 from gaitfast.training.schedule import learning_rate
 
 

@@ -8,16 +8,15 @@ from pathlib import Path
 
 import torch
 
-from gaitfast import distributed
+from gaitfast.core import distributed
+from gaitfast.core.devices import choose_device
+from gaitfast.core.progress import Progress, silent
 from gaitfast.data import Store
-from gaitfast.devices import choose_device
-from gaitfast.errors import GaitfastError
+from gaitfast.errors import GaitfastError, require
 from gaitfast.evaluation.calibration import calibrate_run
 from gaitfast.evaluation.protocol import Protocol, load_protocol
-from gaitfast.extras import require
 from gaitfast.models.gaitnet import GaitNet
 from gaitfast.models.settings import Method, Recipe, Settings
-from gaitfast.progress import Progress, silent
 from gaitfast.runs import Record, Run, claim_run, older_settings
 from gaitfast.training.events import EventLog
 from gaitfast.training.gaitnet import GaitNetTrainer

@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gaitfast import distributed
+from gaitfast.core import distributed
+from gaitfast.core.progress import Progress, silent
 from gaitfast.errors import GaitfastError
-from gaitfast.progress import Progress, silent
 from gaitfast.runs import Run
 from gaitfast.runs.checkpoint import Checkpoint, History
-from gaitfast.runs.files import save_tensors
+from gaitfast.runs.tensors import save_tensors
 from gaitfast.training.events import EventLog
 from gaitfast.training.loader import prefetch
 from gaitfast.training.schedule import learning_rate

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gaitfast import distributed
+from gaitfast.core import distributed
 from gaitfast.data import Store
 from gaitfast.errors import GaitfastError
 from gaitfast.evaluation.fusion import fit_fusion_weights

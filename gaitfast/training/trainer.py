@@ -9,10 +9,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from gaitfast import distributed
+from gaitfast.core import distributed
 from gaitfast.models.gaitnet import GaitNet
 from gaitfast.models.mvgsr import Mvgsr
-from gaitfast.runs.files import layout
+from gaitfast.runs.tensors import layout
 from gaitfast.training.steps import make_optimizer
 
 Model = TypeVar("Model", GaitNet, Mvgsr)

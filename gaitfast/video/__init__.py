@@ -1,15 +1,20 @@
 """From a video file to tracks of people, cut out and aligned as a store's frames are."""
 
-from gaitfast.video.annotate import BoxLog, check_destination, write_annotated
-from gaitfast.video.decoding import read_frames
-from gaitfast.video.errors import UnusableVideo
-from gaitfast.video.following import PeopleFollower, follow_people
-from gaitfast.video.frames import Frame
-from gaitfast.video.listing import TrackSummary, list_tracks
-from gaitfast.video.masks import Masker, People
-from gaitfast.video.options import VIDEO_SUFFIXES, VideoOptions
-from gaitfast.video.sightings import Sighting
-from gaitfast.video.walks import align_video
+from typing import TYPE_CHECKING
+
+from gaitfast.core.lazy import lazy_names
+
+if TYPE_CHECKING:
+    from gaitfast.video.annotate import BoxLog, check_destination, write_annotated
+    from gaitfast.video.decoding import read_frames
+    from gaitfast.video.errors import UnusableVideo
+    from gaitfast.video.following import PeopleFollower, follow_people
+    from gaitfast.video.frames import Frame
+    from gaitfast.video.listing import TrackSummary, list_tracks
+    from gaitfast.video.masks import Masker, People
+    from gaitfast.video.options import VIDEO_SUFFIXES, VideoOptions
+    from gaitfast.video.sightings import Sighting
+    from gaitfast.video.walks import align_video
 
 __all__ = [
     "VIDEO_SUFFIXES",
@@ -29,3 +34,5 @@ __all__ = [
     "read_frames",
     "write_annotated",
 ]
+
+__getattr__, __dir__ = lazy_names(__name__)

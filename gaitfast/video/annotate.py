@@ -13,8 +13,8 @@ from typing import Self
 import cv2
 import numpy as np
 
+from gaitfast.core.progress import Progress, silent
 from gaitfast.errors import GaitfastError
-from gaitfast.progress import Progress, silent
 from gaitfast.video.decoding import count_frames, read_frames
 from gaitfast.video.following import MAX_FRAME_RATE
 from gaitfast.video.options import FRAME_RATE, Source

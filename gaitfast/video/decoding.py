@@ -10,11 +10,11 @@ import cv2
 import numpy as np
 import torch
 
-from gaitfast.data import limits
-from gaitfast.data.entries import read_file
-from gaitfast.data.images import IMAGE_SUFFIXES, decode_frame
-from gaitfast.data.names import is_litter, natural_key, printable
-from gaitfast.data.skips import UnusableFrame
+from gaitfast.core.names import is_litter, natural_key, printable
+from gaitfast.imaging import limits
+from gaitfast.imaging.images import IMAGE_SUFFIXES, decode_frame
+from gaitfast.imaging.limits import read_file
+from gaitfast.imaging.skips import UnusableFrame
 from gaitfast.video.containers import open_video
 from gaitfast.video.errors import UnusableVideo
 from gaitfast.video.frames import Frame

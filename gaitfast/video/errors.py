@@ -1,6 +1,6 @@
 """Why a video can't be used."""
 
-from gaitfast.data.names import printable
+from gaitfast.core.names import printable
 from gaitfast.errors import GaitfastError
 
 

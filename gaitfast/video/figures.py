@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from gaitfast import ops
-from gaitfast.data.align import SOFT_EDGE
+from gaitfast.imaging.align import SOFT_EDGE
 from gaitfast.video.masks import People
 from gaitfast.video.sightings import AT_BORDER, MERGED, Box
 

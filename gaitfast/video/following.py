@@ -12,8 +12,8 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+from gaitfast.core.progress import Progress, silent
 from gaitfast.errors import GaitfastError
-from gaitfast.progress import Progress, silent
 from gaitfast.video.decoding import count_frames, read_frames
 from gaitfast.video.errors import UnusableVideo
 from gaitfast.video.figures import cut_figures

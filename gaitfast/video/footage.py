@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gaitfast.data.align import MIN_FRAMES, Cutout, crop_cutouts
-from gaitfast.data.bodies import NEIGHBOURS, find_bodies
+from gaitfast.imaging.align import MIN_FRAMES, Cutout, crop_cutouts
+from gaitfast.imaging.bodies import NEIGHBOURS, find_bodies
 from gaitfast.ops.native import native
 from gaitfast.video.figures import Figure
 from gaitfast.video.judging import faultless, fit_lines, motion_faults, outlier_faults, shape_faults

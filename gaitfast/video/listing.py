@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from gaitfast.progress import Progress, silent
+from gaitfast.core.progress import Progress, silent
 from gaitfast.video.annotate import BoxLog, check_destination, write_annotated
 from gaitfast.video.following import follow_people
 from gaitfast.video.options import Source, VideoOptions

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gaitfast.data.readers import videos
 from gaitfast.errors import GaitfastError
 
 if TYPE_CHECKING:
@@ -15,7 +14,11 @@ if TYPE_CHECKING:
 
 Source = str | os.PathLike[str]
 
-VIDEO_SUFFIXES = videos.SUFFIXES
+VIDEO_SUFFIXES = (
+    *(".mp4", ".m4v", ".mov", ".3gp", ".avi", ".mkv", ".webm"),
+    *(".mpg", ".mpeg", ".ts", ".mts", ".m2ts", ".wmv", ".flv"),
+)
+EMPTY_ROOM = "bkgrd"  # the condition of CASIA-B's clips with nobody in them
 NETWORKS = ("maskrcnn", "detr-sam")
 METHODS = ("auto", "background", *NETWORKS)
 FRAME_RATE = 25.0
@@ -67,5 +70,5 @@ def empty_room_beside(video: Path) -> Path | None:
     """CASIA-B's clip of the empty room for this walk, if it lies in the same folder."""
     if not (match := _CASIA_B.fullmatch(video.name)):
         return None
-    clip = video.with_name(f"{match[1]}-{videos.EMPTY_ROOM}-{match[3]}")
+    clip = video.with_name(f"{match[1]}-{EMPTY_ROOM}-{match[3]}")
     return clip if clip.is_file() else None

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gaitfast.data.bodies import CUT, MOSTLY_MISSING, TOO_SMALL
+from gaitfast.imaging.bodies import CUT, MOSTLY_MISSING, TOO_SMALL
 
 MERGED = "merged with another person"
 HIDDEN = "partly hidden"

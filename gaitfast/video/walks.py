@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from gaitfast.data import limits
-from gaitfast.data.align import MIN_FRAMES, TOO_SHORT, assemble_walk
-from gaitfast.data.build import Outcome
-from gaitfast.data.skips import Skip
+from gaitfast.imaging import limits
+from gaitfast.imaging.align import MIN_FRAMES, TOO_SHORT, assemble_walk
+from gaitfast.imaging.skips import Skip
+from gaitfast.imaging.walks import Outcome
 from gaitfast.video.errors import UnusableVideo
 from gaitfast.video.following import follow_people
 from gaitfast.video.masks.background import CAMERA_MOVES, VIEW_CHANGES

@@ -26,18 +26,18 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from PIL import Image
 
+from gaitfast.core.files import contents_checksum
 from gaitfast.data import Store
-from gaitfast.data.images import decode_frame
-from gaitfast.data.kinds import kind_of
 from gaitfast.data.pickles import decode_array
-from gaitfast.data.pictures import decode_gei
 from gaitfast.data.readers import SUFFIXES, plan_source
 from gaitfast.data.readers.base import Request
-from gaitfast.data.skips import UnusableFrame
 from gaitfast.data.sources import Scanner
-from gaitfast.data.store import contents_checksum
 from gaitfast.data.tables import parse_manifest
 from gaitfast.errors import GaitfastError
+from gaitfast.imaging.images import decode_frame
+from gaitfast.imaging.kinds import kind_of
+from gaitfast.imaging.pictures import decode_gei
+from gaitfast.imaging.skips import UnusableFrame
 
 REFUSALS = (GaitfastError, UnusableFrame)
 STORE = Path(__file__).with_name("store-version-1.zip")

@@ -2,7 +2,7 @@ import cv2
 import numpy as np
 import pytest
 
-from gaitfast.data import align, bodies
+from gaitfast.imaging import align, bodies
 
 
 def aligned(masks):

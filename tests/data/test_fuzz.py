@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 from gaitfast.data import archives
-from gaitfast.data.images import decode_frame
 from gaitfast.data.pickles import decode_array
-from gaitfast.data.skips import UnusableFrame
 from gaitfast.errors import GaitfastError
+from gaitfast.imaging.images import decode_frame
+from gaitfast.imaging.skips import UnusableFrame
 from tests.data import fuzz
 
 

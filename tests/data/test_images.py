@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from gaitfast.data.images import decode_frame, decode_mask
-from gaitfast.data.skips import UnusableFrame
+from gaitfast.imaging.images import decode_frame, decode_mask
+from gaitfast.imaging.skips import UnusableFrame
 from gaitfast.ops.native import native
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gaitfast.data.pickles import decode_array
-from gaitfast.data.skips import UnusableFrame
+from gaitfast.imaging.skips import UnusableFrame
 
 PROTOCOLS = range(pickle.HIGHEST_PROTOCOL + 1)
 

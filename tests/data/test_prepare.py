@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from gaitfast.data import limits
 from gaitfast.errors import GaitfastError
+from gaitfast.imaging import limits
 from tests.data.trees import WALK, contents, files, labels, pack
 
 

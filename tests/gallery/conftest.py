@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from gaitfast.data import Store, write_synthetic_store
-from gaitfast.data.align import preprocessing
 from gaitfast.data.writer import AlignedWalk, staged, write_store
 from gaitfast.evaluation import Protocol
+from gaitfast.imaging.align import preprocessing
 from tests import toy
 from tests.cli.test_commands import gaitfast  # noqa: F401
 from tests.video.scenes import Walk, backdrop, film, pictures

@@ -11,7 +11,7 @@ from gaitfast.evaluation.calibration import calibrate, load_calibration, measuri
 from gaitfast.evaluation.calibration.file import FILE
 from gaitfast.gallery import enroll
 from gaitfast.runs import Run
-from gaitfast.runs.files import load_tensors, save_tensors
+from gaitfast.runs.tensors import load_tensors, save_tensors
 from tests import toy
 
 VERSION_1_RUN = Path(__file__).parents[1] / "runs" / "fixtures" / "version-1" / "gaitnet"

@@ -12,8 +12,8 @@ import torch
 from gaitfast.errors import GaitfastError
 from gaitfast.evaluation import evaluate, load_recogniser
 from gaitfast.runs import Run
-from gaitfast.runs.files import MOST_TENSOR_BYTES, load_tensors, save_tensors
 from gaitfast.runs.run import MOST_RECORD_BYTES
+from gaitfast.runs.tensors import MOST_TENSOR_BYTES, load_tensors, save_tensors
 from gaitfast.training import train
 from tests.runs.release import FIXTURES
 from tests.toy import METHODS, PROTOCOL, contents, toy_run, toy_store

@@ -9,7 +9,7 @@ import torch
 from gaitfast.errors import GaitfastError
 from gaitfast.evaluation import evaluate
 from gaitfast.runs import Run
-from gaitfast.runs.files import load_tensors
+from gaitfast.runs.tensors import load_tensors
 from gaitfast.training import train
 from tests.runs.release import FIXTURES, outputs, release
 from tests.toy import METHODS, PROTOCOL, toy_store

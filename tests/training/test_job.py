@@ -8,7 +8,7 @@ from gaitfast import ops
 from gaitfast.errors import GaitfastError
 from gaitfast.evaluation import evaluate
 from gaitfast.runs import Run
-from gaitfast.runs.files import load_tensors
+from gaitfast.runs.tensors import load_tensors
 from gaitfast.training.gaitnet import GaitNetTrainer
 from gaitfast.training.mvgsr import MvgsrTrainer
 from tests.toy import METHODS, PROTOCOL, contents, toy_run, toy_store, toy_walks

@@ -11,7 +11,7 @@ import torch
 from torch import nn
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from gaitfast import distributed
+from gaitfast.core import distributed
 from gaitfast.errors import GaitfastError
 from gaitfast.runs import Run
 from gaitfast.training.gaitnet import GaitNetTrainer

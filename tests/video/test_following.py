@@ -10,8 +10,8 @@ import cv2
 import numpy as np
 import pytest
 
-from gaitfast.data.align import Shot, align_walk
 from gaitfast.errors import GaitfastError
+from gaitfast.imaging.align import Shot, align_walk
 from gaitfast.video import (
     PeopleFollower,
     UnusableVideo,

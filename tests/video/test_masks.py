@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 import torch
 
-from gaitfast.data.align import Shot, align_walk
 from gaitfast.errors import GaitfastError
+from gaitfast.imaging.align import Shot, align_walk
 from gaitfast.video import Frame, PeopleFollower, VideoOptions, follow_people, read_frames
 from gaitfast.video.figures import cut_figures
 from gaitfast.video.masks import backdrop as backdrops

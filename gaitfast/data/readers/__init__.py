@@ -6,16 +6,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import cast
 
+from gaitfast.core.names import printable
 from gaitfast.data.entries import Entry, Folder
-from gaitfast.data.images import IMAGE_SUFFIXES
 from gaitfast.data.layouts import Labelled, Labels, holds_masks, label
-from gaitfast.data.names import printable
 from gaitfast.data.readers import frames, manifest, opengait, stills, videos
 from gaitfast.data.readers.base import Plan, Reader, Request
 from gaitfast.data.readers.single import mask_folders
-from gaitfast.data.skips import Skip
 from gaitfast.data.sources import Scanner, Source
 from gaitfast.errors import GaitfastError
+from gaitfast.imaging.images import IMAGE_SUFFIXES
+from gaitfast.imaging.skips import Skip
 
 READERS = (frames.READER, stills.GEIS, stills.FACES, opengait.READER, videos.READER)
 SUFFIXES = (

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from gaitfast.data.build import Job
 from gaitfast.data.entries import Entry, Folder
 from gaitfast.data.layouts import Labels, Layout
-from gaitfast.data.skips import Skip, UnusableFrame
 from gaitfast.data.sources import Source
+from gaitfast.imaging.skips import Skip, UnusableFrame
 
 if TYPE_CHECKING:
     from gaitfast.video.options import VideoOptions

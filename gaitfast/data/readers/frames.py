@@ -6,19 +6,20 @@ from functools import partial
 
 import numpy as np
 
-from gaitfast.data import limits
-from gaitfast.data.align import Shot, align_walk
-from gaitfast.data.build import Job, Outcome
+from gaitfast.core.names import natural_key, pair_frames, printable
+from gaitfast.data.build import Job
 from gaitfast.data.entries import Folder, Read
-from gaitfast.data.images import IMAGE_SUFFIXES, decode_frame, decode_mask
-from gaitfast.data.kinds import Kind, decode_cutout_mask, kind_of
 from gaitfast.data.layouts import Labels, Layout, holds_masks
-from gaitfast.data.names import natural_key, pair_frames, printable
 from gaitfast.data.readers import videos
 from gaitfast.data.readers.base import Plan, Reader, Request, sample
-from gaitfast.data.skips import Skip, UnusableFrame
 from gaitfast.data.sources import Source
 from gaitfast.errors import GaitfastError
+from gaitfast.imaging import limits
+from gaitfast.imaging.align import Shot, align_walk
+from gaitfast.imaging.images import IMAGE_SUFFIXES, decode_frame, decode_mask
+from gaitfast.imaging.kinds import Kind, decode_cutout_mask, kind_of
+from gaitfast.imaging.skips import Skip, UnusableFrame
+from gaitfast.imaging.walks import Outcome
 
 LAYOUTS = (
     Layout(

@@ -8,17 +8,18 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from gaitfast.data import archives, limits
+from gaitfast.core.names import printable
+from gaitfast.data import archives
 from gaitfast.data.entries import Entry, File, Folder
 from gaitfast.data.layouts import Labels
-from gaitfast.data.names import printable
 from gaitfast.data.readers.base import Plan, Reader, Request
 from gaitfast.data.readers.single import PICTURE_READERS, NotOneWalk, find_single
-from gaitfast.data.skips import Skip, UnusableFrame, summarise
 from gaitfast.data.sources import Scanner, Source
 from gaitfast.data.store import CONTENTS
 from gaitfast.data.tables import NotAManifest, Row, parse_manifest
 from gaitfast.errors import GaitfastError
+from gaitfast.imaging import limits
+from gaitfast.imaging.skips import Skip, UnusableFrame, summarise
 
 SUFFIXES = (".csv", ".tsv")
 

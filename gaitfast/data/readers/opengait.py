@@ -7,19 +7,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gaitfast.data import limits
-from gaitfast.data.align import MIN_FRAMES, TOO_SHORT, Shot, align_walk
-from gaitfast.data.bodies import MIN_HEIGHT_PIXELS
-from gaitfast.data.build import Outcome
 from gaitfast.data.entries import Bundle, File
-from gaitfast.data.images import check_size
 from gaitfast.data.layouts import Labels, Layout
 from gaitfast.data.pickles import decode_array
-from gaitfast.data.pictures import fit_height, mean_picture
 from gaitfast.data.readers.base import Plan, Reader, Request, sample
-from gaitfast.data.skips import Skip, UnusableFrame
 from gaitfast.data.sources import Source
-from gaitfast.data.store import AlignedWalk, Walk
+from gaitfast.imaging import limits
+from gaitfast.imaging.align import MIN_FRAMES, TOO_SHORT, Shot, align_walk
+from gaitfast.imaging.bodies import MIN_HEIGHT_PIXELS
+from gaitfast.imaging.images import check_size
+from gaitfast.imaging.pictures import fit_height, mean_picture
+from gaitfast.imaging.skips import Skip, UnusableFrame
+from gaitfast.imaging.walks import AlignedWalk, Outcome, Walk
 
 SUFFIXES = (".pkl",)
 LAYOUTS = (

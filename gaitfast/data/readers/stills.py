@@ -6,15 +6,15 @@ from functools import partial
 
 import numpy as np
 
-from gaitfast.data.build import Job, Outcome
+from gaitfast.data.build import Job
 from gaitfast.data.entries import File, Folder
-from gaitfast.data.images import IMAGE_SUFFIXES, decode_frame
 from gaitfast.data.layouts import Labels, Layout
-from gaitfast.data.pictures import decode_gei, decode_image, mean_picture
 from gaitfast.data.readers.base import Plan, Reader, Request, sample
-from gaitfast.data.skips import Skip, UnusableFrame
 from gaitfast.data.sources import Source
-from gaitfast.data.store import AlignedWalk, Walk
+from gaitfast.imaging.images import IMAGE_SUFFIXES, decode_frame
+from gaitfast.imaging.pictures import decode_gei, decode_image, mean_picture
+from gaitfast.imaging.skips import Skip, UnusableFrame
+from gaitfast.imaging.walks import AlignedWalk, Outcome, Walk
 
 GEI_LAYOUTS = (
     Layout(

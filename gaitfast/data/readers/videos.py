@@ -8,26 +8,19 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from gaitfast.data.build import Outcome
 from gaitfast.data.entries import File, Folder
 from gaitfast.data.layouts import Labels, Layout
 from gaitfast.data.readers.base import Plan, Reader, Request
-from gaitfast.data.skips import Skip
 from gaitfast.data.sources import Source
 from gaitfast.errors import GaitfastError
+from gaitfast.imaging.skips import Skip
+from gaitfast.imaging.walks import Outcome
+from gaitfast.video.options import EMPTY_ROOM, METHODS, NETWORKS, VIDEO_SUFFIXES, VideoOptions
 
-if TYPE_CHECKING:
-    from gaitfast.video.options import VideoOptions
-
-SUFFIXES = (
-    *(".mp4", ".m4v", ".mov", ".3gp", ".avi", ".mkv", ".webm"),
-    *(".mpg", ".mpeg", ".ts", ".mts", ".m2ts", ".wmv", ".flv"),
-)
+SUFFIXES = VIDEO_SUFFIXES
 FVG = r"session[ _]?(?P<session>\d)/(?P<subject>\d{3})_(?P<video>\d\d)"
 FVG_CONDITION = "s{session}-{video}"
-EMPTY_ROOM = "bkgrd"
 
 _SUBJECT, _CONDITION, _VIEW = (f"(?P<{name}>[^/]+)" for name in ("subject", "condition", "view"))
 LAYOUTS = (
@@ -49,7 +42,6 @@ def entries(source: Source) -> list[File]:
 
 
 def plan(walks: Mapping[Labels, File | Folder], request: Request) -> Plan:
-    from gaitfast.video.options import METHODS, NETWORKS, VideoOptions
 
     options = request.video or VideoOptions()
     masks = request.masks if options.masks == "auto" else {}

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from gaitfast.errors import GaitfastError
 from gaitfast.runs import Run
-from gaitfast.runs.files import load_tensors, save_tensors
+from gaitfast.runs.tensors import load_tensors, save_tensors
 
 FILE = "calibration.safetensors"
 VERSION = 1

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 import torch
 
+from gaitfast.core.progress import Progress, silent
 from gaitfast.data import Store
 from gaitfast.errors import GaitfastError
 from gaitfast.evaluation.calibration.file import FEWEST_PEOPLE, Calibration, is_calibrated, save_calibration
 from gaitfast.evaluation.calibration.measuring import measure
-from gaitfast.progress import Progress, silent
 from gaitfast.runs import Run, subject_digests
 
 

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gaitfast.core.progress import Progress, silent
 from gaitfast.data import Store
 from gaitfast.evaluation.calibration.file import FEWEST_PEOPLE, Calibration, Strangers
 from gaitfast.evaluation.job import load_recogniser
 from gaitfast.evaluation.recogniser import Recogniser
-from gaitfast.progress import Progress, silent
 from gaitfast.runs import Run
 
 ENOUGH_PEOPLE = 80  # stand-ins are added until there are this many people in all,

@@ -7,11 +7,11 @@ from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
 
+from gaitfast.core.tables import BLANK, Table
 from gaitfast.errors import GaitfastError
 from gaitfast.evaluation.labels import select
 from gaitfast.evaluation.protocol import Names, load_protocol
 from gaitfast.evaluation.results import Evaluation
-from gaitfast.evaluation.tables import BLANK, Table
 from gaitfast.models.settings import Method
 from gaitfast.validation import Schema, validate
 

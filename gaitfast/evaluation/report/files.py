@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
+from gaitfast.core.files import write_atomically
 from gaitfast.errors import GaitfastError
-from gaitfast.runs.files import write_atomically
 
 
 def check_replaceable(path: Path, opening: bytes) -> None:

@@ -6,9 +6,9 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from gaitfast.core.tables import BLANK, Table
 from gaitfast.evaluation.report.files import check_replaceable, write_result
 from gaitfast.evaluation.results import Evaluation
-from gaitfast.evaluation.tables import BLANK, Table
 
 HEADER = (
     *("method", "protocol", "probe_set", "metric", "probe_view", "gallery_view"),

@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gaitfast import distributed, ops
+from gaitfast import ops
+from gaitfast.core import distributed
 from gaitfast.models.gaitnet import losses
 from gaitfast.models.gaitnet.rows import RowFeatures, pool_clips, pool_walks
 from gaitfast.models.gaitnet.whitening import Whitening

@@ -7,7 +7,7 @@ Every rank must make the same calls.
 import torch
 from torch import Tensor
 
-from gaitfast import distributed
+from gaitfast.core import distributed
 
 
 def shard_of(chains: Tensor) -> Tensor:

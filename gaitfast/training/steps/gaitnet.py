@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
-from gaitfast.devices import autocast
-from gaitfast.distributed import unwrap
+from gaitfast.core.devices import autocast
+from gaitfast.core.distributed import unwrap
 from gaitfast.models.gaitnet import GaitNet
 from gaitfast.training.steps.descent import descend
 from gaitfast.training.virtual import reshape_bodies

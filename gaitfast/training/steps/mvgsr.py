@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
-from gaitfast import distributed, ops
-from gaitfast.devices import autocast
+from gaitfast import ops
+from gaitfast.core import distributed
+from gaitfast.core.devices import autocast
 from gaitfast.models.mvgsr import Mvgsr
 from gaitfast.training.steps.chains import read_chains, write_chains
 from gaitfast.training.steps.descent import descend

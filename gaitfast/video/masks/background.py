@@ -8,7 +8,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from gaitfast.data.skips import UnusableFrame
+from gaitfast.imaging.skips import UnusableFrame
 from gaitfast.video.decoding import is_image, read_frames, read_image
 from gaitfast.video.errors import UnusableVideo
 from gaitfast.video.frames import Frame, Pacer, shrink

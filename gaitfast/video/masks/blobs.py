@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from gaitfast.data.bodies import GAP_PER_AREA
+from gaitfast.imaging.bodies import GAP_PER_AREA
 from gaitfast.video.masks.masker import People
 from gaitfast.video.masks.pixels import above
 

@@ -13,9 +13,8 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 
-from gaitfast.devices import choose_device
-from gaitfast.errors import GaitfastError
-from gaitfast.extras import require
+from gaitfast.core.devices import choose_device
+from gaitfast.errors import GaitfastError, require
 from gaitfast.video.frames import Frame
 from gaitfast.video.masks.blobs import MIN_HEIGHT
 from gaitfast.video.masks.masker import Masker, People

@@ -6,10 +6,10 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from gaitfast.data.images import decode_mask
-from gaitfast.data.names import natural_key, pair_frames
-from gaitfast.data.skips import UnusableFrame
+from gaitfast.core.names import natural_key, pair_frames
 from gaitfast.errors import GaitfastError
+from gaitfast.imaging.images import decode_mask
+from gaitfast.imaging.skips import UnusableFrame
 from gaitfast.video.decoding import list_images, read_frames, read_image
 from gaitfast.video.errors import UnusableVideo
 from gaitfast.video.frames import Frame, shrink

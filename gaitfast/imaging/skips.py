@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from gaitfast.data.names import printable
+from gaitfast.core.names import printable
 
 _FORMULA_STARTS = ("=", "+", "-", "@", '"', " ")
 

@@ -7,11 +7,11 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from gaitfast.data.align import BLANK, SIZE
-from gaitfast.data.entries import read_file
-from gaitfast.data.images import decode_frame, decode_mask
-from gaitfast.data.skips import UnusableFrame
 from gaitfast.errors import GaitfastError
+from gaitfast.imaging.align import BLANK, SIZE
+from gaitfast.imaging.images import decode_frame, decode_mask
+from gaitfast.imaging.limits import read_file
+from gaitfast.imaging.skips import UnusableFrame
 
 
 def read_image(path: str | os.PathLike[str], channels: int) -> np.ndarray:

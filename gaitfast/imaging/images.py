@@ -6,8 +6,8 @@ import struct
 import cv2
 import numpy as np
 
-from gaitfast.data import limits
-from gaitfast.data.skips import UnusableFrame
+from gaitfast.imaging import limits
+from gaitfast.imaging.skips import UnusableFrame
 from gaitfast.ops.native import native
 
 try:
@@ -126,3 +126,8 @@ def _jpeg_size(data: bytes) -> tuple[int, int]:
 def check_size(height: int, width: int) -> None:
     if height * width > limits.MAX_IMAGE_PIXELS:
         raise UnusableFrame(f"past the limit of {limits.MAX_IMAGE_PIXELS:,} pixels")
+
+
+def encode_png(image: np.ndarray) -> bytes:
+    """Of uint8 [H, W], [H, W, 1] or RGB [H, W, 3]."""
+    return cv2.imencode(".png", image[..., ::-1] if image.ndim == 3 else image)[1].tobytes()

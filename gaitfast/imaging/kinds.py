@@ -5,7 +5,7 @@ from enum import Enum
 import cv2
 import numpy as np
 
-from gaitfast.data.images import decode_frame, decode_mask, is_one_colour
+from gaitfast.imaging.images import decode_frame, decode_mask, is_one_colour
 
 MAX_BLACK = 16  # JPEG's noise stays below it
 MAX_MASK_MIDTONES = 0.3  # of the pixels: a soft mask has them only along its outline

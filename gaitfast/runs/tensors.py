@@ -1,61 +1,17 @@
-"""Files that are either whole or absent, and whose damage is noticed."""
+"""Files of tensors whose damage is noticed."""
 
-import errno
-import os
 import zlib
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 
 import safetensors.torch
 import torch
 from torch import Tensor
 
+from gaitfast.core.files import check_size, write_atomically
 from gaitfast.errors import GaitfastError
 
-PARTIAL_SUFFIX = ".partial"
 MOST_TENSOR_BYTES = 32 << 30
-
-
-@contextmanager
-def writing(path: Path) -> Iterator[None]:
-    """Names the file in the system's complaint, which for a full disk doesn't."""
-    try:
-        yield
-    except OSError as error:
-        raise GaitfastError(f"Can't write {path}: {error.strerror}.") from error
-
-
-def write_atomically(path: Path, data: bytes) -> None:
-    """A crash or a full disk leaves whatever `path` held before."""
-    partial = path.with_name(path.name + PARTIAL_SUFFIX)
-    with writing(path):
-        try:
-            with partial.open("wb") as file:
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
-        sync_folder(path.parent)
-
-
-def sync_folder(path: Path) -> None:
-    """Puts a folder's list of names on the disk, so that a power cut can't undo a rename."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    except OSError as error:
-        if error.errno != errno.EINVAL:  # some network file systems can't flush a folder
-            raise
-    finally:
-        os.close(descriptor)
-
-
-def check_size(path: Path, most_bytes: int) -> None:
-    if (size := path.stat().st_size) > most_bytes:
-        raise GaitfastError(f"{path} has {size:,} bytes, over the limit of {most_bytes >> 20:,} MiB.")
 
 
 def save_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:

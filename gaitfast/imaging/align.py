@@ -8,10 +8,10 @@ import numpy as np
 import torch
 
 from gaitfast import ops
-from gaitfast.data.bodies import find_bodies
-from gaitfast.data.images import is_one_colour
-from gaitfast.data.skips import Skip, UnusableFrame
-from gaitfast.data.store import AlignedWalk, Walk
+from gaitfast.imaging.bodies import find_bodies
+from gaitfast.imaging.images import is_one_colour
+from gaitfast.imaging.skips import Skip, UnusableFrame
+from gaitfast.imaging.walks import AlignedWalk, Walk
 from gaitfast.ops.native import native
 
 SIZE = (64, 64)

@@ -1,0 +1,1 @@
+"""What every layer needs: devices, ranks, progress, files, names and tables."""

@@ -1,0 +1,1 @@
+"""Decodes images, finds the body in a mask, and aligns walks."""
