@@ -1,7 +1,6 @@
 """Both methods from frames to results, on synthetic walkers."""
 
 import tempfile
-from functools import partial
 from pathlib import Path
 
 import torch
@@ -35,9 +34,8 @@ def run_demo(
     evaluations = []
     with tempfile.TemporaryDirectory(prefix="gaitfast-demo-") as folder:
         data = Path(folder, "data")
-        rendering = partial(progress, "Rendering walkers")
         write_synthetic_store(
-            data, subjects=SUBJECTS, views=VIEWS, frames=FRAMES, seed=seed, progress=rendering
+            data, subjects=SUBJECTS, views=VIEWS, frames=FRAMES, seed=seed, progress=progress
         )
         for method, own in SETTINGS.items():
             run, settings = Path(folder, method), {**own, "seed": seed, "precision": precision}

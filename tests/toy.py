@@ -1,11 +1,14 @@
 """Stores and runs small enough for tests. The runs in tests/runs/fixtures were trained on these walks."""
 
+import json
+import zlib
+from dataclasses import asdict
 from itertools import product
 
 import numpy as np
 
-from gaitfast.data import Store, Walk
-from gaitfast.data.writer import AlignedWalk, staged, write_store
+from gaitfast.core.files import contents_checksum
+from gaitfast.data import AlignedWalk, Store, Walk
 from gaitfast.evaluation import Protocol
 from gaitfast.training import train
 
@@ -67,12 +70,35 @@ def draw(walk, channels):
     return AlignedWalk(walk, frames, masks if channels > 1 else None, gei.astype(np.float32))
 
 
-def toy_store(path, walks=None, channels=1, preprocessing=None):
-    with staged(path) as folder:
-        write_store(
-            folder, (draw(walk, channels) for walk in walks or toy_walks()), preprocessing or {"toy": 1}
-        )
+def write_store(path, walks, preprocessing):
+    """Writes aligned walks as they are, in the format that docs/stores.md specifies."""
+    walks = list(walks)
+    blocks = {"frames": [each.frames.astype("u1").tobytes() for each in walks]}
+    if walks[0].masks is not None:
+        blocks["masks"] = [each.masks.astype("u1").tobytes() for each in walks]
+    geis = [each.gei.astype("<f4").tobytes() for each in walks]
+    contents = {
+        "channels": walks[0].frames.shape[1],
+        "size": walks[0].gei.shape,
+        "masks": "masks" in blocks,
+        "preprocessing": preprocessing,
+        "geis_crc32": zlib.crc32(b"".join(geis)),
+        "walks": [
+            asdict(each.walk) | {f"{name}_crc32": zlib.crc32(blocks[name][index]) for name in blocks}
+            for index, each in enumerate(walks)
+        ],
+    }
+    index = {"format": "gaitfast-store", "version": 1, "contents_crc32": contents_checksum(contents)}
+    path.mkdir(parents=True, exist_ok=True)
+    (path / "store.json").write_text(json.dumps(index | {"contents": contents}, indent=1))
+    for name, data in (blocks | {"geis": geis}).items():
+        (path / f"{name}.bin").write_bytes(b"".join(data))
     return Store(path)
+
+
+def toy_store(path, walks=None, channels=1, preprocessing=None):
+    aligned = (draw(walk, channels) for walk in walks or toy_walks())
+    return write_store(path, aligned, preprocessing or {"toy": 1})
 
 
 def toy_run(method, store, path, settings=None, **options):

@@ -2,7 +2,6 @@
 
 import os
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -59,7 +58,7 @@ def prepare(
             masks=apart,
             video=video,
             workers=workers,
-            progress=partial(progress, "Preparing"),
+            progress=progress,
         )
     if os.environ.get("RANK", "0") == "0":
         results.print("\n".join(_describe(summary, data)), soft_wrap=True)

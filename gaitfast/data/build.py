@@ -5,7 +5,7 @@ import multiprocessing
 import os
 import threading
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, islice
@@ -16,6 +16,7 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset
 
+from gaitfast.core.progress import Progress
 from gaitfast.data.parts import Part
 from gaitfast.data.store import MASKS_FILE, SKIPPED_FILE, Store
 from gaitfast.data.writer import write_index
@@ -24,7 +25,6 @@ from gaitfast.imaging.align import preprocessing
 from gaitfast.imaging.skips import Skip, summarise, write_skips
 from gaitfast.imaging.walks import AlignedWalk, Outcome, Walk
 
-Progress = Callable[[int, int | None], None]
 Job = partial[Outcome]
 
 logger = logging.getLogger(__name__)
@@ -45,7 +45,7 @@ def stamp(job: Job) -> int:
 
 
 def build_store(
-    folder: Path, jobs: Sequence[Job], skips: Sequence[Skip], workers: int | None, progress: Progress | None
+    folder: Path, jobs: Sequence[Job], skips: Sequence[Skip], workers: int | None, progress: Progress
 ) -> Summary:
     """Aligns walks into a staged folder, in the jobs' order and from where an earlier attempt stopped."""
     part = Part(folder)
@@ -64,15 +64,12 @@ def resume(part: Part, jobs: Sequence[Job]) -> int:
     return done
 
 
-def run_jobs(
-    part: Part, jobs: Sequence[Job], done: int, workers: int | None, progress: Progress | None
-) -> None:
+def run_jobs(part: Part, jobs: Sequence[Job], done: int, workers: int | None, progress: Progress) -> None:
     """Adds the outcomes of `jobs[done:]` to the part."""
     with part:
         for index, outcome in enumerate(_outcomes(jobs[done:], workers), done):
             part.add(stamp(jobs[index]), outcome)
-            if progress is not None:
-                progress(index + 1, len(jobs))
+            progress("Preparing", index + 1, len(jobs))
 
 
 def merge(part: Part, other: Part, jobs: Sequence[Job], done: int) -> None:

@@ -15,8 +15,9 @@ import torch
 
 from gaitfast.core import distributed
 from gaitfast.core.devices import choose_device
+from gaitfast.core.progress import Progress, silent
 from gaitfast.data import build
-from gaitfast.data.build import Job, Progress, Summary
+from gaitfast.data.build import Job, Summary
 from gaitfast.data.layouts import walk_order
 from gaitfast.data.parts import Part
 from gaitfast.data.readers import SUFFIXES, plan_source
@@ -55,7 +56,7 @@ def prepare(
     masks: PathLike | None = None,
     video: "VideoOptions | None" = None,
     workers: int | None = None,
-    progress: Progress | None = None,
+    progress: Progress = silent,
 ) -> Summary:
     """Aligns every walk of a data set, and writes them and their GEIs as a store.
 
@@ -68,7 +69,7 @@ def prepare(
         masks: a folder or an archive with the masks of the frames in `source`, where they are kept apart.
         video: how to find people in videos, and in photographs without masks.
         workers: processes that align, on each rank; by default `torch.get_num_threads()`.
-        progress: called with the files listed so far and None, then with the walks done and their total.
+        progress: called with a stage's name, the walks done and their total (or the files listed, and None).
             Only rank 0 calls it, and counts its own share.
     """
     if workers is not None and workers < 1:
@@ -82,7 +83,7 @@ def prepare(
             return summary
         work = distributed.on_first(partial(_begin, held, target, planner))
         with distributed.together(), writing(target):
-            _run_share(work, workers or work.plan.workers, progress if distributed.rank() == 0 else None)
+            _run_share(work, workers or work.plan.workers, progress if distributed.rank() == 0 else silent)
         shares = distributed.gather(distributed.share(len(work.jobs)))
         return distributed.on_first(partial(_finish, held, target, work, shares))
 
@@ -96,14 +97,12 @@ def _device(video: "VideoOptions | None") -> torch.device:
     return choose_device(video.device if video.masks in NETWORKS else "cpu")
 
 
-def _plan(
-    source: Path, masks: Path | None, request: Request, progress: Progress | None, scratch: Path
-) -> Plan:
+def _plan(source: Path, masks: Path | None, request: Request, progress: Progress, scratch: Path) -> Plan:
     listed = count(1)
 
     def on_file() -> None:
-        if (files := next(listed)) % 1000 == 0 and progress is not None:
-            progress(files, None)
+        if (files := next(listed)) % 1000 == 0:
+            progress("Preparing", files, None)
 
     plan = plan_source(source, masks, Scanner(scratch, SUFFIXES, on_file), request)
     if request.content not in (None, plan.content):
@@ -136,7 +135,7 @@ def _begin(held: ExitStack, destination: Path, planner: Planner) -> _Work:
         return _Work(folder, plan, jobs, build.resume(Part(folder), jobs))
 
 
-def _run_share(work: _Work, workers: int | None, progress: Progress | None) -> None:
+def _run_share(work: _Work, workers: int | None, progress: Progress) -> None:
     """Rank 0 writes the store's first walks, and each other rank a part beside it."""
     share = distributed.share(len(work.jobs))
     jobs = work.jobs[share]

@@ -95,6 +95,10 @@ class Store:
             raise self._damaged(f"{GEIS_FILE} doesn't match its checksum")
         return self._geis
 
+    def __fspath__(self) -> str:
+        """A store can be given wherever its path can."""
+        return os.fspath(self.path)
+
     def __reduce__(self) -> tuple[type["Store"], tuple[Path]]:
         # A loader's worker process maps the files again, instead of receiving a copy of every frame.
         return Store, (self.path.absolute(),)

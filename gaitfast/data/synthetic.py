@@ -10,7 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
-from gaitfast.data.build import Progress, Summary, build_store
+from gaitfast.core.progress import Progress, silent
+from gaitfast.data.build import Summary, build_store
 from gaitfast.data.walkers import Outfit, Walker, render_walk
 from gaitfast.data.writer import staged
 from gaitfast.errors import GaitfastError
@@ -30,7 +31,7 @@ def write_synthetic_store(
     conditions: Sequence[str] = ("nm-01", "nm-02", "bg-01", "cl-01"),
     frames: int,
     seed: int,
-    progress: Progress | None = None,
+    progress: Progress = silent,
 ) -> Summary:
     """Renders RGB walks with soft masks, and aligns and stores them as `prepare` does.
 
@@ -41,7 +42,7 @@ def write_synthetic_store(
             are normal walks, "bg-01" carries a bag and "cl-01" wears a coat.
         frames: of each walk. A gait cycle takes about 20.
         seed: with the subject's number it fixes the identity, whatever else is asked for.
-        progress: called with the walks done and their total.
+        progress: called with a stage's name, the walks done and their total.
     """
     if subjects < 1 or frames < MIN_FRAMES or seed < 0:
         raise GaitfastError(f"subjects must be at least 1, frames at least {MIN_FRAMES} and seed at least 0.")

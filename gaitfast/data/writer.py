@@ -5,7 +5,7 @@ import logging
 import os
 import shutil
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from functools import partial
@@ -18,7 +18,7 @@ from gaitfast.core.files import contents_checksum
 from gaitfast.data import store
 from gaitfast.data.parts import JOURNAL_SUFFIX, Part
 from gaitfast.errors import GaitfastError
-from gaitfast.imaging.walks import AlignedWalk, Walk
+from gaitfast.imaging.walks import Walk
 
 SCRATCH = "scratch"  # a folder in the workspace that is emptied before and after each attempt
 
@@ -93,15 +93,6 @@ def _check_free(destination: Path) -> None:
             raise already_exists(destination)
         if target.is_mount() or target == Path.cwd():
             raise GaitfastError(f"A store can't take the place of {destination}. Name a folder inside it.")
-
-
-def write_store(folder: Path, walks: Iterable[AlignedWalk], preprocessing: dict[str, Any]) -> list[Walk]:
-    """Streams at least one walk, in order and all of one kind, into a staged folder."""
-    with Part(folder) as part:
-        part.discard()
-        for aligned in walks:
-            part.add(0, (aligned, []))
-    return write_index(part, preprocessing)
 
 
 def write_index(part: Part, preprocessing: dict[str, Any]) -> list[Walk]:

@@ -134,7 +134,7 @@ def _open_store(data: Path, out: Path, progress: Progress) -> Store:
     if (data / INDEX_FILE).exists():
         return Store(data)
     destination = out / "stores" / file_name(data.resolve().name)
-    prepare(data, destination, progress=lambda done, total: progress("Preparing", done, total or done))
+    prepare(data, destination, progress=progress)
     return Store(destination)
 
 

@@ -19,7 +19,7 @@ def test_a_plain_tree_becomes_a_store(tree, prepared):
     assert labels(store) == [("001", "nm-01", "090"), ("002", "nm-01", "090")]
     assert (store.channels, store.frames(0).shape, skipped) == (1, (12, 1, 64, 64), "")
     np.testing.assert_allclose(store.geis[1], store.masks(1).mean(0) / 255, atol=1e-6)
-    assert calls == [(1, 2), (2, 2)]
+    assert calls == [("Preparing", 1, 2), ("Preparing", 2, 2)]
 
 
 def test_worker_processes_change_nothing(tree, prepared):

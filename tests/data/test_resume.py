@@ -42,12 +42,12 @@ def assert_as_if_left_alone(source, store):
 def run(source, store, workers=1):
     """The numbers of the walks that it had to align."""
     done = []
-    prepare(source, store, workers=workers, progress=lambda count, _: done.append(count))
+    prepare(source, store, workers=workers, progress=lambda stage, count, total: done.append(count))
     return done
 
 
 def interrupt(source, store, after):
-    def progress(done, _):
+    def progress(stage, done, total):
         if done == after:
             raise KeyboardInterrupt
 
@@ -57,7 +57,7 @@ def interrupt(source, store, after):
 
 
 def die(source, store, after):
-    def progress(done, _):
+    def progress(stage, done, total):
         if done == after:
             os.kill(os.getpid(), signal.SIGKILL)
 
@@ -144,7 +144,7 @@ def test_a_full_disk_is_named_and_the_same_command_resumes(source, store, either
 def test_a_second_process_is_refused_while_one_writes(source, store):
     errors = []
 
-    def progress(done, _):
+    def progress(stage, done, total):
         if done == 1:
             errors.append(in_child(run, source, store))
 

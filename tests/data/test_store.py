@@ -6,8 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from gaitfast.data import Store, Walk
-from gaitfast.data.writer import AlignedWalk, staged, write_store
+from gaitfast.data import AlignedWalk, Store, Walk
+from gaitfast.data.parts import Part
+from gaitfast.data.writer import staged, write_index
 from gaitfast.errors import GaitfastError
 
 FILES = ["store.json", "frames.bin", "masks.bin", "geis.bin"]
@@ -26,9 +27,17 @@ def random_walks(lengths=(3, 5), channels=3, masks=True):
     ]
 
 
+def fill(folder, walks):
+    with Part(folder) as part:
+        part.discard()
+        for aligned in walks:
+            part.add(0, (aligned, []))
+    write_index(part, {"note": 1})
+
+
 def write(path, walks):
     with staged(path) as folder:
-        write_store(folder, walks, {"note": 1})
+        fill(folder, walks)
     return path
 
 
@@ -49,6 +58,11 @@ def test_a_store_returns_what_was_written(tmp_path, lengths, channels, masks):
         np.testing.assert_array_equal(store.masks(index), aligned.masks if masks else aligned.frames[:, 0])
         np.testing.assert_array_equal(store.geis[index], aligned.gei)
     np.testing.assert_array_equal(store.frames(-1), walks[-1].frames)
+
+
+def test_a_store_stands_for_its_path(tmp_path):
+    store = Store(write(tmp_path / "store", random_walks()))
+    assert Path(store) == store.path and Store(store).walks == store.walks
 
 
 def test_a_worker_process_gets_the_path_and_not_the_frames(tmp_path):
@@ -104,7 +118,7 @@ def test_an_empty_folder_is_a_fine_destination(tmp_path):
 
 def test_a_second_writer_is_refused_and_disturbs_nothing(tmp_path):
     with staged(tmp_path / "store") as folder:
-        write_store(folder, random_walks((1,)), {})
+        fill(folder, random_walks((1,)))
         with pytest.raises(GaitfastError, match="Another process"):
             write(tmp_path / "store", random_walks((2, 2)))
     assert len(Store(tmp_path / "store").walks) == 1

@@ -3,11 +3,11 @@ import pytest
 import torch
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
-from gaitfast.data import Store, Walk
-from gaitfast.data.writer import AlignedWalk, staged, write_store
+from gaitfast.data import AlignedWalk, Walk
 from gaitfast.errors import GaitfastError
 from gaitfast.evaluation import Protocol, evaluate
 from gaitfast.evaluation.baselines import GeiRecogniser, _discriminants
+from tests.toy import write_store
 
 PROBES = {"p": {"conditions": ["1", "2", "3"], "gallery_views": "same"}}
 PROTOCOL = Protocol(name="noisy", train=12, gallery=["0"], probes=PROBES)
@@ -26,9 +26,7 @@ def noisy_store(path, subjects=20, conditions="0123"):
                     Walk(f"{subject:02d}", condition, "0", 0), np.zeros((0, 1, 64, 64), np.uint8), None, gei
                 )
             )
-    with staged(path) as folder:
-        write_store(folder, walks, {"toy": 1})
-    return Store(path)
+    return write_store(path, walks, {"toy": 1})
 
 
 def test_lda_learns_what_to_ignore(tmp_path):

@@ -2,11 +2,9 @@ from dataclasses import replace
 
 import pytest
 
-from gaitfast.data import Store
-from gaitfast.data.writer import staged, write_store
 from gaitfast.errors import GaitfastError
 from gaitfast.evaluation import evaluate
-from tests.toy import PROTOCOL, draw, toy_run, toy_store, toy_walks
+from tests.toy import PROTOCOL, draw, toy_run, toy_store, toy_walks, write_store
 
 OTHER = replace(PROTOCOL, name="other")
 
@@ -15,12 +13,8 @@ def relabelled(path, names):
     """Toy subjects, by the names that they get."""
     walks = [draw(walk, 1) for walk in toy_walks(names.values())]
     renamed = {f"{number:03d}": name for name, number in names.items()}
-    with staged(path) as folder:
-        aligned = (
-            replace(each, walk=replace(each.walk, subject=renamed[each.walk.subject])) for each in walks
-        )
-        write_store(folder, aligned, {"toy": 1})
-    return Store(path)
+    aligned = (replace(each, walk=replace(each.walk, subject=renamed[each.walk.subject])) for each in walks)
+    return write_store(path, aligned, {"toy": 1})
 
 
 @pytest.fixture(scope="module")

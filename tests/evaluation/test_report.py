@@ -12,11 +12,10 @@ import pytest
 from gaitfast.cli import main
 from gaitfast.cli.tables import print_evaluation
 from gaitfast.data import Store
-from gaitfast.data.writer import staged, write_store
 from gaitfast.errors import GaitfastError
 from gaitfast.evaluation import evaluate, load_protocol, write_csv, write_report
 from gaitfast.evaluation.published import comparisons
-from tests.toy import PROTOCOL, draw, toy_run, toy_store, toy_walks
+from tests.toy import PROTOCOL, draw, toy_run, toy_store, toy_walks, write_store
 from tests.training.processes import on_ranks
 
 HOSTILE = '=<script>$\\x$"{{ 7 * 7 }}[red]\x1b[2J步'
@@ -112,12 +111,11 @@ def test_only_earlier_results_are_replaced(store, tmp_path, option, write, capsy
 def test_names_stay_text(tmp_path, capsys):
     walks = [draw(walk, 1) for walk in toy_walks(range(1, 4))]
     walks[-1] = replace(walks[-1], gei=walks[-5].gei)
-    with staged(tmp_path / "data") as folder:
-        named = (
-            replace(w, walk=replace(w.walk, subject=HOSTILE + w.walk.subject, view=HOSTILE + w.walk.view))
-            for w in walks
-        )
-        write_store(folder, named, {"toy": 1})
+    named = (
+        replace(w, walk=replace(w.walk, subject=HOSTILE + w.walk.subject, view=HOSTILE + w.walk.view))
+        for w in walks
+    )
+    write_store(tmp_path / "data", named, {"toy": 1})
     protocol = replace(
         PROTOCOL, name=f"../{HOSTILE}", train=1, probes={HOSTILE: PROTOCOL.probes["same-view"]}
     )

@@ -7,8 +7,7 @@ import cv2
 import numpy as np
 import pytest
 
-from gaitfast.data import Store, write_synthetic_store
-from gaitfast.data.writer import AlignedWalk, staged, write_store
+from gaitfast.data import AlignedWalk, Store, write_synthetic_store
 from gaitfast.evaluation import Protocol
 from gaitfast.imaging.align import preprocessing
 from tests import toy
@@ -37,9 +36,7 @@ def stores(tmp_path_factory):
         AlignedWalk(walk, colour.masks(index)[:, None], None, colour.geis[index])
         for index, walk in enumerate(colour.walks)
     )
-    with staged(folder / "masks") as staging:
-        write_store(staging, walks, preprocessing(colour=False))
-    return {"colour": colour, "masks": Store(folder / "masks")}
+    return {"colour": colour, "masks": toy.write_store(folder / "masks", walks, preprocessing(colour=False))}
 
 
 @pytest.fixture(scope="session")

@@ -4,9 +4,8 @@ from itertools import product
 
 import numpy as np
 
-from gaitfast.data import AlignedWalk, Store, Walk
-from gaitfast.data.writer import write_store
-from tests.toy import toy_run
+from gaitfast.data import AlignedWalk, Walk
+from tests.toy import toy_run, write_store
 
 POSES = {"left": -12, "right": 12, "straight": 0}
 EXPRESSIONS = ("angry-open", "happy-open", "neutral-open", "sad-open")
@@ -33,9 +32,7 @@ def face_store(path, channels=1, spoil=lambda face, image: image):
         AlignedWalk(face, image[None], None, image.mean(0, np.float32) / 255)
         for face, image in zip(FACES, images, strict=True)
     )
-    path.mkdir(exist_ok=True)
-    write_store(path, aligned, {"content": "image"})
-    return Store(path)
+    return write_store(path, aligned, {"content": "image"})
 
 
 def face_run(store, path, settings=None, **options):

@@ -10,15 +10,14 @@ import numpy as np
 import pytest
 
 from gaitfast.cli import main
-from gaitfast.data import Store, Walk
-from gaitfast.data.writer import AlignedWalk, staged, write_store
+from gaitfast.data import AlignedWalk, Store, Walk
 from gaitfast.errors import GaitfastError
 from gaitfast.evaluation import evaluate
 from gaitfast.evaluation.published import load_table
 from gaitfast.papers import reproduce, table_names
 from gaitfast.runs import Run
 from tests.evaluation.test_built_in import BG_CL, write_tree
-from tests.toy import SETTINGS, toy_store, toy_walks
+from tests.toy import SETTINGS, toy_store, toy_walks, write_store
 
 TINY = {method: settings | {"steps": 2, "virtual_subjects": 0} for method, settings in SETTINGS.items()}
 
@@ -44,9 +43,8 @@ def multi_pie(tmp_path_factory):
     random, path = np.random.default_rng(0), tmp_path_factory.mktemp("multi-pie")
     labels = product(["001", "002"], ["01-01-01", "01-01-02"], ["041", "051", "090", "130", "200"])
     images = ((each, random.integers(256, size=(1, 3, 64, 64), dtype=np.uint8)) for each in labels)
-    with staged(path) as folder:
-        faces = (AlignedWalk(Walk(*each, 1), image, None, image[0].mean(0) / 255) for each, image in images)
-        write_store(folder, faces, {"content": "image"})
+    faces = (AlignedWalk(Walk(*each, 1), image, None, image[0].mean(0) / 255) for each, image in images)
+    write_store(path, faces, {"content": "image"})
     return path
 
 

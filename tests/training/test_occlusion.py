@@ -5,13 +5,12 @@ import pytest
 import torch
 
 from gaitfast.data import Store
-from gaitfast.data.writer import write_store
 from gaitfast.errors import GaitfastError
 from gaitfast.models.observations import draw_visible
 from gaitfast.models.settings import MvgsrSettings
 from gaitfast.training.examples import ExampleTable
 from tests.generation.faces import FACES, face_run, face_store
-from tests.toy import draw, toy_run, toy_store, toy_walks
+from tests.toy import draw, toy_run, toy_store, toy_walks, write_store
 
 PATTERNS = {"R0.5": 2048, "R0.9": 3687, "B20": 400}
 
