@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from gaitfast.ops import torch_private
+
 INTEGERS = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
 FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 
@@ -47,7 +49,7 @@ def can_read_values(tensor: Tensor) -> bool:
 def check_range(name: str, values: Tensor | None, low: int, high: int) -> None:
     if values is None or not can_read_values(values):
         return
-    listed = values.tolist()
+    listed = torch_private.list_values(values)
     if listed and (min(listed) < low or max(listed) > high):
         raise ValueError(
             f"{name} must lie between {low} and {high}, but run from {min(listed)} to {max(listed)}"
@@ -57,9 +59,7 @@ def check_range(name: str, values: Tensor | None, low: int, high: int) -> None:
 def is_plain(module: nn.Module, *types: type) -> bool:
     """Whether the module is exactly one of `types`, with nothing attached that changes what it computes."""
     return type(module) in types and not (
-        module._forward_hooks
-        or module._forward_pre_hooks
-        or module._backward_hooks
-        or module._backward_pre_hooks
+        torch_private.has_hooks(module)
         or "forward" in module.__dict__
+        or torch_private.overrides_functions(torch_private.own_parameters(module))
     )

@@ -9,8 +9,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
+from torch.nn.grad import conv2d_weight
 
-from gaitfast.ops import backend, reference
+from gaitfast.ops import backend, reference, torch_private
 from gaitfast.ops.checks import activation_dtypes, check_tensor
 from gaitfast.ops.cpu import conv as cpu
 from gaitfast.ops.cpu import memory
@@ -41,41 +43,37 @@ def _convolve_fake(
     return torch.empty(shape, dtype=torch.float32, device=x.device, memory_format=layout)
 
 
+def _convolve_reference(x: Tensor, weight: Tensor, bias: Tensor | None, size: list[int], *_: Any) -> Tensor:
+    if size[0] < x.shape[2]:
+        return reference.conv_down(x, weight, bias)
+    return functional.conv_transpose2d(x, weight, bias, 2, 1, output_padding=(size[0] % 2, size[1] % 2))
+
+
 def _convolve_to(like: Tensor, x: Tensor, weight: Tensor, dtype: torch.dtype) -> Tensor:
     return _convolve_op(x, weight, None, like.shape[2:], _is_channels_last(like), dtype)
 
 
-class _Convolve(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, *rest: Any) -> Tensor:
-        ctx.dtype = rest[-1]
-        ctx.save_for_backward(x, weight)
-        return _convolve_op(x, weight, *rest)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        x, weight = ctx.saved_tensors
-        needs_x, needs_weight, needs_bias = ctx.needs_input_grad[:3]
-        coarse, fine = (x, grad) if grad.shape[2] > x.shape[2] else (grad, x)
-        return (
-            _convolve_to(x, grad, weight, ctx.dtype) if needs_x else None,
-            _weight_gradient_op(coarse, fine, ctx.dtype) if needs_weight else None,
-            grad.sum((0, 2, 3)) if needs_bias else None,
-            *[None] * 3,
-        )
+def _convolve_backward(
+    grad: Tensor, needs: list[Any], x: Tensor, weight: Tensor, *rest: Any
+) -> tuple[Tensor | None, ...]:
+    coarse, fine = (x, grad) if grad.shape[2] > x.shape[2] else (grad, x)
+    dtype = rest[-1]
+    return (
+        _convolve_to(x, grad, weight, dtype) if needs[0] else None,
+        _weight_gradient_op(coarse, fine, dtype) if needs[1] else None,
+        grad.sum((0, 2, 3)) if needs[2] else None,
+    )
 
 
-class _WeightGradient(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, coarse: Tensor, fine: Tensor, dtype: torch.dtype) -> Tensor:
-        ctx.dtype = dtype
-        ctx.save_for_backward(coarse, fine)
-        return _weight_gradient_op(coarse, fine, dtype)
+def _weight_shape(coarse: Tensor, fine: Tensor) -> tuple[int, ...]:
+    return coarse.shape[1], fine.shape[1], 4, 4
 
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None]:
-        coarse, fine = ctx.saved_tensors
-        return _convolve_to(coarse, fine, grad, ctx.dtype), _convolve_to(fine, coarse, grad, ctx.dtype), None
+
+def _down_activate_reference(
+    x: Tensor, weight: Tensor, scale: Tensor, shift: Tensor, slope: float, _: torch.dtype
+) -> Tensor:
+    y = reference.conv_down(x, weight) * scale[:, None, None] + shift[:, None, None]
+    return functional.leaky_relu(y, slope)
 
 
 # Goes up if the output's `size` is larger than that of `x`, and otherwise down.
@@ -84,21 +82,27 @@ _convolve_op = register(
     "-> Tensor",
     _convolve_kernel,
     _convolve_fake,
-    _Convolve.apply,
+    reference=_convolve_reference,
+    backward=_convolve_backward,
+    backward_is_differentiable=True,
 )
 _weight_gradient_op = register(
     "conv_weight_gradient(Tensor coarse, Tensor fine, ScalarType dtype) -> Tensor",
     cpu.weight_gradient,
-    lambda coarse, fine, dtype: coarse.new_empty(coarse.shape[1], fine.shape[1], 4, 4),
-    _WeightGradient.apply,
+    lambda coarse, fine, _: coarse.new_empty(_weight_shape(coarse, fine)),
+    reference=lambda coarse, fine, _: conv2d_weight(fine, _weight_shape(coarse, fine), coarse, 2, 1),
+    backward=lambda grad, _, coarse, fine, dtype: (
+        _convolve_to(coarse, fine, grad, dtype),
+        _convolve_to(fine, coarse, grad, dtype),
+    ),
+    backward_is_differentiable=True,
 )
-
-
 _down_activate_op = register(
     "conv_down_activate(Tensor x, Tensor weight, Tensor scale, Tensor shift, float slope, ScalarType dtype) "
     "-> Tensor",
     cpu.down_activate,
     lambda x, weight, *_: _convolve_fake(x, weight, None, [x.shape[2] // 2, x.shape[3] // 2], True, x.dtype),
+    reference=_down_activate_reference,
 )
 
 
@@ -123,7 +127,7 @@ def _check(x: Tensor, weight: Tensor, bias: Tensor | None, up: bool) -> None:
 
 
 def conv_down_activate(x: Tensor, weight: Tensor, scale: Tensor, shift: Tensor, slope: float) -> Tensor:
-    """`leaky_relu(conv_down(x, weight) · scale + shift, slope)` on the CPU: channels last, no gradient."""
+    """`leaky_relu(conv_down(x, weight) · scale + shift, slope)` on the CPU, for inference. Channels last."""
     _check(x, weight, None, up=False)
     for name, vector in (("scale", scale), ("shift", shift)):
         check_tensor(name, vector, weight.shape[:1], [torch.float32], x.device)
@@ -135,7 +139,7 @@ def convolve(
 ) -> Tensor:
     """`conv_up` or `conv_down`, which can be asked for a channels-last result whatever the input's format."""
     _check(x, weight, bias, up)
-    if not runs_natively(x):
+    if not runs_natively(x) or torch_private.overrides_functions((x, weight, bias)):
         return (reference.conv_up if up else reference.conv_down)(x, weight, bias)
     return _convolve_op(
         x.float(),

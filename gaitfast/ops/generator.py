@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from gaitfast.ops import torch_private
 from gaitfast.ops.checks import check_tensor, is_plain
 
 
@@ -45,9 +46,7 @@ _SQUASHES = {nn.Sigmoid: Squash.SIGMOID, nn.Tanh: Squash.TANH}
 
 def refuse_batch_statistics(name: str, generator: nn.Module) -> None:
     for path, module in generator.named_modules():
-        if isinstance(module, nn.modules.batchnorm._BatchNorm) and (
-            module.training or module.running_mean is None
-        ):
+        if isinstance(module, torch_private.BatchNorm) and (module.training or module.running_mean is None):
             raise ValueError(
                 f"{name} has batch norm that uses batch statistics (layer {path}), which couples the chains: "
                 "give it running statistics and call .eval()"

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from gaitfast.ops import backend, reference
+from gaitfast.ops import backend, reference, torch_private
 from gaitfast.ops.checks import FLOATS, INTEGERS, activation_dtypes, check_tensor
 from gaitfast.ops.generator import Generator, flatten, read_generator, refuse_batch_statistics, unflatten
 from gaitfast.ops.registry import register
@@ -153,7 +153,11 @@ def langevin(
 
     if obstacles:
         warnings.warn(f"langevin can't fuse {obstacles[0]}, so it runs through autograd", stacklevel=3)
-    if obstacles or backend.prefers_reference(z.device, z.shape[0], "langevin", _sizes(fused, z)):
+    if (
+        obstacles
+        or torch_private.in_transform()
+        or backend.prefers_reference(z.device, z.shape[0], "langevin", _sizes(fused, z))
+    ):
         return reference.langevin(
             z,
             list(generators),

@@ -5,14 +5,15 @@ along with it, and backward only scales them. The feature's backward runs the re
 """
 
 import warnings
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.autograd.function import once_differentiable
 
-from gaitfast.ops import backend, reference
+from gaitfast.ops import backend, reference, torch_private
 from gaitfast.ops.checks import FLOATS, INTEGERS, activation_dtypes, check_range, check_tensor, is_plain
+from gaitfast.ops.reference.lstm import Unrolled
 from gaitfast.ops.registry import register
 
 
@@ -42,92 +43,89 @@ def _empty_gradients(inputs: list[Tensor]) -> Tensor:
     return inputs[0].new_empty(sum(tensor.numel() for tensor in inputs))
 
 
-def _split_gradients(flat: Tensor, shapes: list[torch.Size]) -> list[Tensor]:
-    parts = flat.split_with_sizes([shape.numel() for shape in shapes])
-    return [part if len(shape) == 1 else part.view(shape) for part, shape in zip(parts, shapes, strict=True)]
+def _split_gradients(flat: Tensor, inputs: list[Tensor]) -> list[Tensor]:
+    parts = flat.split_with_sizes([tensor.numel() for tensor in inputs])
+    return [part if x.dim() == 1 else part.view_as(x) for part, x in zip(parts, inputs, strict=True)]
+
+
+def _checked(args: Sequence[Any]) -> Clips:
+    clips = Clips(*args)
+    check_range("lengths", clips.lengths, 1, clips.features.shape[1])
+    return clips
+
+
+def _checked_for_loss(args: Sequence[Any]) -> tuple[Clips, Identities]:
+    identities = Identities(*args[-4:])
+    check_range("labels", identities.labels, 0, len(identities.bias) - 1)
+    return _checked(args[:-4]), identities
 
 
 def _launcher(clips: Clips) -> Any:
-    check_range("lengths", clips.lengths, 1, clips.features.shape[1])
     return backend.launcher("lstm", clips.features.device)
 
 
 def _loss_kernel(with_gradients: bool, *args: Any) -> tuple[Tensor, Tensor]:
-    clips, identities = Clips(*args[:4]), Identities(*args[4:])
-    check_range("labels", identities.labels, 0, len(identities.bias) - 1)
+    clips, identities = _checked_for_loss(args)
     return _launcher(clips).identity_loss(clips, identities, with_gradients)
 
 
-def _loss_fake(with_gradients: bool, *args: Any) -> tuple[Tensor, Tensor]:
-    features, weights, _, _, weight, bias, *_ = args
-    gradients = (
-        _empty_gradients([features, *weights, weight, bias]) if with_gradients else features.new_empty(0)
+def _loss_fake(
+    with_gradients: bool, features: Tensor, weights: list[Tensor], *rest: Any
+) -> tuple[Tensor, Tensor]:
+    inputs = [features, *weights, *rest[-4:-2]]
+    return features.new_empty(()), _empty_gradients(inputs) if with_gradients else features.new_empty(0)
+
+
+def _loss_reference(_: bool, *args: Any) -> Tensor:
+    clips, (weight, bias, labels, step_weights) = _checked_for_loss(args)
+    return reference.lstm_identity_loss(
+        clips.features,
+        Unrolled(clips.weights),
+        lambda means: nn.functional.linear(means, weight, bias),
+        labels,
+        lengths=clips.lengths,
+        step_weights=step_weights,
     )
-    return features.new_empty(()), gradients
 
 
 def _scale(gradients: Tensor, factor: Tensor) -> Tensor:
     """On a CPU, page faults make a copy cost a third of a small batch's step. Most calls need none."""
-    is_concrete = (
-        not torch.compiler.is_compiling() and type(factor) is Tensor and torch._C._has_storage(factor)
+    is_concrete = not torch.compiler.is_compiling() and type(factor) is Tensor and factor.is_cpu
+    is_unchanged = is_concrete and torch_private.is_last_backward() and factor.item() == 1
+    return gradients if is_unchanged else gradients * factor
+
+
+def _loss_backward(
+    grad: Tensor, needs: list[Any], _: bool, features: Tensor, weights: list[Tensor], *rest: Any
+) -> tuple[Any, ...]:
+    *constants, weight, bias, _, _, flat = rest
+    features, *weights, weight, bias = _split_gradients(
+        _scale(flat, grad), [features, *weights, weight, bias]
     )
-    is_last_use = is_concrete and not torch._C._autograd._get_current_graph_task_keep_graph()
-    return gradients if is_last_use and factor.is_cpu and factor.item() == 1 else gradients * factor
-
-
-class _IdentityLoss(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, constants: tuple[Any, ...], *inputs: Tensor) -> tuple[Tensor, Tensor]:
-        lengths, dtype, labels, step_weights = constants
-        features, *weights, weight, bias = inputs
-        loss, gradients = _loss_op(
-            True, features, weights, lengths, dtype, weight, bias, labels, step_weights
-        )
-        ctx.shapes = [tensor.shape for tensor in inputs]
-        ctx.save_for_backward(gradients)
-        ctx.mark_non_differentiable(gradients)
-        ctx.set_materialize_grads(False)
-        return loss, gradients
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, grad_loss: Tensor, _: None) -> tuple[Tensor | None, ...]:
-        return None, *_split_gradients(_scale(ctx.saved_tensors[0], grad_loss), ctx.shapes)
-
-
-def _loss_autograd(with_gradients: bool, *args: Any) -> tuple[Tensor, Tensor]:
-    features, weights, lengths, dtype, weight, bias, labels, step_weights = args
-    loss, gradients = _IdentityLoss.apply(
-        (lengths, dtype, labels, step_weights), features, *weights, weight, bias
-    )
-    return loss, gradients if with_gradients else gradients.new_empty(0)
+    return None, features, weights, *[None] * len(constants), weight, bias
 
 
 def _feature_kernel(*args: Any) -> Tensor:
-    clips = Clips(*args)
+    clips = _checked(args)
     return _launcher(clips).gait_feature(clips)
 
 
+def _feature_reference(*args: Any) -> Tensor:
+    clips = _checked(args)
+    return reference.lstm_gait_feature(clips.features, Unrolled(clips.weights), lengths=clips.lengths)
+
+
 def _feature_backward_kernel(grad: Tensor, *args: Any) -> Tensor:
-    clips = Clips(*args)
+    clips = _checked(args)
     return _launcher(clips).gait_feature_backward(clips, grad)
 
 
-class _GaitFeature(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any, lengths: Tensor | None, dtype: torch.dtype, features: Tensor, *weights: Tensor
-    ) -> Tensor:
-        ctx.dtype = dtype
-        ctx.save_for_backward(lengths, features, *weights)
-        return _feature_op(features, list(weights), lengths, dtype)
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        lengths, features, *weights = ctx.saved_tensors
-        flat = _feature_backward_op(grad, features, weights, lengths, ctx.dtype)
-        return None, None, *_split_gradients(flat, [tensor.shape for tensor in (features, *weights)])
+def _feature_backward(
+    grad: Tensor, needs: list[Any], features: Tensor, weights: list[Tensor], *rest: Any
+) -> tuple[Tensor, list[Tensor]]:
+    flat = _feature_backward_op(grad, features, weights, *rest)
+    features, *weights = _split_gradients(flat, [features, *weights])
+    return features, weights
 
 
 _CLIPS = "Tensor features, Tensor[] weights, Tensor? lengths, ScalarType dtype"
@@ -136,14 +134,16 @@ _loss_op = register(
     "Tensor? step_weights) -> (Tensor, Tensor)",
     _loss_kernel,
     _loss_fake,
-    _loss_autograd,
+    reference=_loss_reference,
+    backward=_loss_backward,
     replays_graphs=True,
 )
 _feature_op = register(
     f"lstm_gait_feature({_CLIPS}) -> Tensor",
     _feature_kernel,
     lambda features, weights, *_: features.new_empty(features.shape[0], weights[1].shape[1]),
-    lambda features, weights, lengths, dtype: _GaitFeature.apply(lengths, dtype, features, *weights),
+    reference=_feature_reference,
+    backward=_feature_backward,
     replays_graphs=True,
 )
 _feature_backward_op = register(
@@ -266,8 +266,6 @@ def lstm_identity_loss(
     obstacle = _lstm_obstacle(lstm)
     if not is_plain(classifier, nn.Linear):
         obstacle = "a classifier that is subclassed or has hooks or parametrisations"
-    if step_weights is not None and step_weights.requires_grad:
-        obstacle = "step_weights that require a gradient"
     if _takes_reference("lstm_identity_loss", clips, lstm, classes, obstacle):
         check_range("lengths", lengths, 1, frames)
         check_range("labels", labels, 0, classes - 1)
@@ -278,7 +276,8 @@ def lstm_identity_loss(
     read = _read_clips(clips, lstm, lengths)
     weight = _parameter("classifier.weight", classifier.weight, (classes, hidden), clips)
     bias = _parameter("classifier.bias", classifier.bias, (classes,), clips)
-    learns = torch.is_grad_enabled() and any(x.requires_grad for x in (clips, weight, bias, *read.weights))
+    inputs = [clips, weight, bias, *read.weights, *([] if step_weights is None else [step_weights])]
+    learns = torch.is_grad_enabled() and any(x.requires_grad for x in inputs)
     return _loss_op(learns, *read, weight, bias, labels, step_weights)[0]
 
 

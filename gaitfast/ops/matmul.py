@@ -3,8 +3,6 @@
 PyTorch's goes through MKL, which leaves AVX-512 unused on AMD's processors.
 """
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
@@ -14,29 +12,23 @@ from gaitfast.ops.cpu import matmul as cpu
 from gaitfast.ops.registry import register
 
 
-class _Matmul(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, left: Tensor, right: Tensor, dtype: torch.dtype) -> Tensor:
-        ctx.dtype = dtype
-        ctx.save_for_backward(left, right)
-        return _op(left, right, dtype)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor | None, None]:
-        left, right = ctx.saved_tensors
-        left_grad = _op(grad, right.T, ctx.dtype) if ctx.needs_input_grad[0] else None
-        if not ctx.needs_input_grad[1]:
-            return left_grad, None, None
-        # In the weight's own layout, or autograd would copy it.
-        right_grad = _op(left.T, grad, ctx.dtype) if right.is_contiguous() else _op(grad.T, left, ctx.dtype).T
-        return left_grad, right_grad, None
+def _backward(
+    grad: Tensor, needs: list[bool], left: Tensor, right: Tensor, dtype: torch.dtype
+) -> tuple[Tensor | None, ...]:
+    left_grad = _op(grad, right.T, dtype) if needs[0] else None
+    if not needs[1]:
+        return (left_grad,)
+    # In the weight's own layout, or autograd would copy it.
+    return left_grad, _op(left.T, grad, dtype) if right.is_contiguous() else _op(grad.T, left, dtype).T
 
 
 _op = register(
     "matmul(Tensor left, Tensor right, ScalarType dtype) -> Tensor",
     cpu.matmul,
-    lambda left, right, dtype: left.new_empty(left.shape[0], right.shape[1]),
-    _Matmul.apply,
+    lambda left, right, _: left.new_empty(left.shape[0], right.shape[1]),
+    reference=lambda left, right, _: left @ right,
+    backward=_backward,
+    backward_is_differentiable=True,
 )
 
 

@@ -4,8 +4,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.autograd.function import once_differentiable
+from torch.nn import functional
 
+from gaitfast.ops import torch_private
 from gaitfast.ops.checks import is_plain
 from gaitfast.ops.cpu import norm as cpu
 from gaitfast.ops.registry import register
@@ -19,12 +20,51 @@ def _empty_vectors(x: Tensor) -> tuple[Tensor, Tensor]:
     return x.new_empty(x.shape[1]), x.new_empty(x.shape[1])
 
 
-_moments_op = register("channel_moments(Tensor x) -> (Tensor, Tensor)", cpu.moments, _empty_vectors)
-# leaky_relu((x − mean) · scale + shift), where `vectors` stacks the mean, the scale and the shift.
+def _moments_reference(x: Tensor) -> tuple[Tensor, Tensor]:
+    variance, mean = torch.var_mean(x, (0, 2, 3), correction=0)
+    return mean, variance
+
+
+def _vectors(weight: Tensor, bias: Tensor, mean: Tensor, variance: Tensor, eps: float) -> Tensor:
+    """The mean, scale and shift of `(x − mean) · scale + shift`, stacked."""
+    return torch.stack([mean, weight * (variance + eps).reciprocal().sqrt(), bias])
+
+
+def _activate_reference(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    eps: float,
+    slope: float,
+    is_training: bool,
+) -> Tensor:
+    if is_training:  # the moments are those of x, and have its derivatives
+        mean, variance = _moments_reference(x)
+    mean, scale, shift = _vectors(weight, bias, mean, variance, eps)[:, :, None, None]
+    return functional.leaky_relu((x - mean) * scale + shift, slope)
+
+
+def _activate_backward(grad: Tensor, _: list[bool], x: Tensor, *rest: Any) -> tuple[Tensor, Tensor, Tensor]:
+    weight, bias, mean, variance, eps, slope, is_training = rest
+    vectors, inverse_variance = _vectors(weight, bias, mean, variance, eps), (variance + eps).reciprocal()
+    x_grad, scale_grad, bias_grad = _backward_op(
+        grad, x, vectors, slope, inverse_variance if is_training else None
+    )
+    return x_grad, scale_grad * inverse_variance.sqrt(), bias_grad
+
+
+_moments_op = register(
+    "channel_moments(Tensor x) -> (Tensor, Tensor)", cpu.moments, _empty_vectors, reference=_moments_reference
+)
 _activate_op = register(
-    "norm_activate(Tensor x, Tensor vectors, float slope) -> Tensor",
-    cpu.activate,
+    "norm_activate(Tensor x, Tensor weight, Tensor bias, Tensor mean, Tensor variance, float eps, "
+    "float slope, bool is_training) -> Tensor",
+    lambda x, *rest: cpu.activate(x, _vectors(*rest[:5]), rest[5]),
     lambda x, *_: _empty_images(x),
+    reference=_activate_reference,
+    backward=_activate_backward,
 )
 _backward_op = register(
     "norm_activate_backward(Tensor grad, Tensor x, Tensor vectors, float slope, Tensor? inverse_variance) "
@@ -32,30 +72,6 @@ _backward_op = register(
     cpu.activate_backward,
     lambda grad, x, *_: (_empty_images(x), *_empty_vectors(x)),
 )
-
-
-class _NormActivate(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any,
-        x: Tensor,
-        mean: Tensor,
-        scale: Tensor,
-        shift: Tensor,
-        slope: float,
-        inverse_variance: Tensor | None,
-    ) -> Tensor:
-        vectors = torch.stack([mean, scale, shift])
-        ctx.slope = slope
-        ctx.save_for_backward(x, vectors, inverse_variance)
-        return _activate_op(x, vectors, slope)
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        x, vectors, inverse_variance = ctx.saved_tensors
-        x_grad, scale_grad, shift_grad = _backward_op(grad, x, vectors, ctx.slope, inverse_variance)
-        return x_grad, None, scale_grad, shift_grad, None, None
 
 
 def can_fuse(norm: nn.BatchNorm2d, channels: int) -> bool:
@@ -81,14 +97,15 @@ def norm_activate(x: Tensor, norm: nn.BatchNorm2d, slope: float) -> Tensor:
         and batches is not None
         and norm.momentum is not None
     )
-    x = x.float().contiguous(memory_format=torch.channels_last)
-    mean, variance = running_mean, running_var
+    x = x.float()
+    if not (torch_private.in_transform() or torch_private.in_forward_mode()):  # vmap knows no memory formats
+        x = x.contiguous(memory_format=torch.channels_last)  # once, and not in each of three kernels
     if norm.training:
         mean, variance = _moments_op(x.detach())
         count = x.numel() // x.shape[1]
         running_mean.lerp_(mean, norm.momentum)
         running_var.lerp_(variance * (count / (count - 1)), norm.momentum)
         batches.add_(1)
-    inverse_variance = (variance + norm.eps).reciprocal()
-    scale = norm.weight * inverse_variance.sqrt()
-    return _NormActivate.apply(x, mean, scale, norm.bias, slope, inverse_variance if norm.training else None)
+    else:  # copies, since a training call may come before this one's backward pass
+        mean, variance = running_mean.clone(), running_var.clone()
+    return _activate_op(x, norm.weight, norm.bias, mean, variance, norm.eps, slope, norm.training)

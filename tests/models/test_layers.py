@@ -139,5 +139,5 @@ def test_opcheck():
     fused = (x, torch.randn(5, 5, 4, 4), *vectors[:2], 0.2, torch.float32)
     torch.library.opcheck(torch.ops.gaitfast.conv_down_activate, fused)
     torch.library.opcheck(torch.ops.gaitfast.channel_moments, (x,))
-    torch.library.opcheck(torch.ops.gaitfast.norm_activate, (x, vectors, 0.2))
+    torch.library.opcheck(torch.ops.gaitfast.norm_activate, (x, *vectors, torch.rand(5), 1e-5, 0.2, False))
     torch.library.opcheck(torch.ops.gaitfast.norm_activate_backward, (x + 1, x, vectors, 0.2, torch.rand(5)))

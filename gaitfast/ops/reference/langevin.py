@@ -1,9 +1,11 @@
+import functools
 from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
 from gaitfast.ops.reference.noise import normal
+from gaitfast.ops.registry import pull_back
 
 _NOISE_BLOCK = 2**16  # numbers drawn at a time
 
@@ -51,14 +53,13 @@ def langevin(
     seed = torch.as_tensor(seed, device=z.device)
     chain_ids = torch.arange(len(z), device=z.device) if chain_ids is None else chain_ids.long()
     block = max(1, _NOISE_BLOCK // max(1, z.numel()))
-    with torch.inference_mode(False), torch.enable_grad():
+    with torch.inference_mode(False), torch.no_grad():
         # Autograd can't save a tensor that was made in inference mode; it can save a copy.
         z, mask = z.detach().clone(), None if mask is None else mask.clone()
+        objective = functools.partial(energy, generators=generators, targets=targets, sigma=sigma, mask=mask)
         for start in range(0, steps, block):
             step_numbers = first_step + torch.arange(start, min(start + block, steps), device=z.device)
             for draw in normal(seed, chain_ids, step_numbers, z.shape[1], z.dtype):
-                (gradient,) = torch.autograd.grad(
-                    energy(z.requires_grad_(), generators, targets, sigma, mask), z
-                )
-                z = z.detach() - step_size**2 / 2 * gradient + noise * step_size * draw
+                (gradient,) = pull_back(objective, [z], z.new_ones(()))
+                z = z - step_size**2 / 2 * gradient.detach() + noise * step_size * draw
     return z

@@ -1,8 +1,35 @@
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 
 
-def _running_means(features: Tensor, lstm: nn.LSTM, lengths: Tensor | None) -> tuple[Tensor, Tensor]:
+class Unrolled:
+    """A batch-first LSTM in elementary ops. PyTorch's own lacks forward mode, `vmap` and, on a GPU, second
+    derivatives.
+    """
+
+    batch_first = True
+
+    def __init__(self, weights: list[Tensor]) -> None:
+        self.layers = [weights[start : start + 4] for start in range(0, len(weights), 4)]
+
+    def __call__(self, x: Tensor) -> tuple[Tensor, None]:
+        for weight_ih, weight_hh, bias_ih, bias_hh in self.layers:
+            hidden = cell = x.new_zeros(x.shape[0], weight_hh.shape[1])
+            outputs = []
+            for gates in (x @ weight_ih.T + bias_ih + bias_hh).unbind(1):
+                i, f, g, o = (gates + hidden @ weight_hh.T).chunk(4, 1)
+                cell = f.sigmoid() * cell + i.sigmoid() * g.tanh()
+                hidden = o.sigmoid() * cell.tanh()
+                outputs.append(hidden)
+            x = torch.stack(outputs, 1)
+        return x, None
+
+
+def _running_means(
+    features: Tensor, lstm: nn.LSTM | Unrolled, lengths: Tensor | None
+) -> tuple[Tensor, Tensor]:
     """GaitNet eq. 7 at every step, [B, T, hidden], and the step numbers from 1."""
     steps = torch.arange(1, features.shape[1 if lstm.batch_first else 0] + 1, device=features.device)
     if lengths is not None:
@@ -13,7 +40,7 @@ def _running_means(features: Tensor, lstm: nn.LSTM, lengths: Tensor | None) -> t
     return outputs.cumsum(1, dtype=torch.promote_types(outputs.dtype, torch.float32)) / steps[:, None], steps
 
 
-def lstm_gait_feature(features: Tensor, lstm: nn.LSTM, *, lengths: Tensor | None = None) -> Tensor:
+def lstm_gait_feature(features: Tensor, lstm: nn.LSTM | Unrolled, *, lengths: Tensor | None = None) -> Tensor:
     """GaitNet eq. 7."""
     means, _ = _running_means(features, lstm, lengths)
     if lengths is None:
@@ -23,8 +50,8 @@ def lstm_gait_feature(features: Tensor, lstm: nn.LSTM, *, lengths: Tensor | None
 
 def lstm_identity_loss(
     features: Tensor,
-    lstm: nn.LSTM,
-    classifier: nn.Linear,
+    lstm: nn.LSTM | Unrolled,
+    classifier: Callable[[Tensor], Tensor],
     labels: Tensor,
     *,
     lengths: Tensor | None = None,
