@@ -9,8 +9,8 @@ import torch
 
 from gaitfast import ops
 from gaitfast.imaging.bodies import find_bodies
-from gaitfast.imaging.images import is_one_colour
-from gaitfast.imaging.skips import Skip, UnusableFrame
+from gaitfast.imaging.levels import border_of, is_one_colour, light_on_black
+from gaitfast.imaging.skips import BLANK, Skip, UnusableFrame
 from gaitfast.imaging.walks import AlignedWalk, Walk
 from gaitfast.ops.native import native
 
@@ -20,8 +20,7 @@ BLOCK_BYTES = 128 * 2**20  # of masks held at once; a longer walk is aligned in 
 BATCH = 32
 SOFT_EDGE = 0.03  # of the walker's height: how far a soft mask may fade out past its solid part
 
-BLANK = "blank"
-NOT_A_MASK = "not a light figure on black (photographs need masks)"
+NOT_A_MASK = "not a light figure on black, nor a mask in two other colours (photographs need masks)"
 OTHER_SIZE = "its mask has another size"
 TOO_SHORT = f"fewer than {MIN_FRAMES} usable frames"
 
@@ -42,6 +41,7 @@ class _Patch(NamedTuple):
     runs: np.ndarray
     origin: tuple[int, int]  # x, y
     frame_shape: tuple[int, ...]
+    was_inverted: bool
 
 
 class Cutout(NamedTuple):
@@ -99,6 +99,11 @@ def _blocks(shots: Iterable[Shot], skips: list[Skip]) -> Iterator[list[_Patch]]:
 def _read_patch(shot: Shot) -> _Patch:
     mask = shot.mask()
     x1, y1, x2, y2, peak = native.find_bounds(mask)
+    was_inverted = False
+    if x2 - x1 == mask.shape[1]:  # so its background may not be black
+        was_inverted = bool((border_of(mask) > 127).mean() > 0.5)
+        mask = light_on_black(mask)
+        x1, y1, x2, y2, peak = native.find_bounds(mask)
     if peak == 0:
         raise UnusableFrame(BLANK)
     pixels = mask[y1:y2, x1:x2].copy()
@@ -109,10 +114,14 @@ def _read_patch(shot: Shot) -> _Patch:
     runs = native.label_runs(pixels)
     if len(runs) == 0:
         raise UnusableFrame(BLANK)
-    return _Patch(shot, pixels, runs, (x1, y1), mask.shape)
+    return _Patch(shot, pixels, runs, (x1, y1), mask.shape, was_inverted)
 
 
 def _align_block(patches: list[_Patch], skips: list[Skip]) -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
+    # A frame that is the negative of its walk is one in which the background subtraction failed.
+    usual = 2 * sum(patch.was_inverted for patch in patches) > len(patches)
+    skips += [Skip("frame", patch.shot.name, NOT_A_MASK) for patch in patches if patch.was_inverted != usual]
+    patches = [patch for patch in patches if patch.was_inverted == usual]
     bodies = find_bodies(
         [patch.runs for patch in patches],
         np.array([patch.origin for patch in patches]),

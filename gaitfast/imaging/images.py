@@ -1,12 +1,20 @@
-"""Decodes image files into masks and colour frames."""
+"""Decodes image files into upright pixels of 8 bits, and encodes PNG."""
 
+import io
 import re
 import struct
+import warnings
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
 
 import cv2
 import numpy as np
+from PIL import ExifTags, Image, ImageSequence
 
 from gaitfast.imaging import limits
+from gaitfast.imaging.levels import mask_from
 from gaitfast.imaging.skips import UnusableFrame
 from gaitfast.ops.native import native
 
@@ -15,117 +23,177 @@ try:
 except ImportError:  # installed without dependencies, as on a machine with no network
     import zlib  # type: ignore[no-redef]
 
-IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".pgm", ".ppm", ".pbm")
+IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".pgm", ".ppm", ".pbm", ".tif", ".tiff", ".webp")
 CORRUPT = "not a readable image"
+SEVERAL_FRAMES = "an animation or a file of several pages (save each frame as a file of its own)"
 
 _PNG_START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
+IMAGE_STARTS = (
+    _PNG_START,
+    b"\xff\xd8",
+    b"BM",
+    b"II",
+    b"MM",
+    b"RIFF",
+    *(b"P%d" % kind for kind in range(1, 7)),
+)
 _PLAIN_GREY = b"\x08\0\0\0\0"  # 8 bits, grey, not interlaced
-_JPEG_START = b"\xff\xd8"
-_JPEG_SEGMENT = re.compile(rb"\xff[^\x00\x01\xd0-\xd9\xff]")  # decoders pass over anything between two
-_JPEG_FRAME_MARKERS = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
-_BMP_START = b"BM"
-_BMP_OLDEST_HEADER = b"\x0c\0\0\0"  # its sizes have 16 bits
-IMAGE_STARTS = (_PNG_START, _JPEG_START, _BMP_START, *(b"P%d" % kind for kind in range(1, 7)))
 _PNM_NUMBER = rb"(?:\s|#[^\r\n]*+)++(\d{1,10})"
 _PNM_HEADER = re.compile(rb"P([1-6])%b%b(?:%b)?" % ((_PNM_NUMBER,) * 3))  # kind, width, height, white
+_DECODING_ERRORS = (cv2.error, struct.error, zlib.error, OSError, EOFError, SyntaxError)
+_PILLOW_ERRORS = (ValueError, TypeError, LookupError, OverflowError)  # from the tags of a damaged file
+
+
+class Pixels(NamedTuple):
+    """An image as a viewer shows it, in uint8."""
+
+    colours: np.ndarray  # [H, W] grey, or [H, W, 3] RGB
+    alpha: np.ndarray | None  # [H, W]; None where it is the same everywhere
 
 
 def decode_frame(data: bytes) -> np.ndarray:
     """uint8 `[H, W, 3]`, RGB."""
-    return _decode(data, cv2.IMREAD_COLOR)[..., ::-1]
+    colours = decode_pixels(data).colours
+    return colours if colours.ndim == 3 else cv2.cvtColor(colours, cv2.COLOR_GRAY2RGB)
 
 
 def decode_mask(data: bytes) -> np.ndarray:
-    """uint8 `[H, W]`: the alpha channel where it varies, and otherwise the brightest colour channel."""
-    if data.startswith(_PNG_START) and data[24:29] == _PLAIN_GREY:
-        return _decode_grey_png(data)
-    # JPEGs have no alpha, and only this flag makes OpenCV turn them upright as it does frames.
-    image = _decode(data, cv2.IMREAD_ANYCOLOR if data.startswith(_JPEG_START) else cv2.IMREAD_UNCHANGED)
-    if image.ndim == 3:
-        channels = cv2.split(image)
-        cut_out = len(channels) == 4 and channels[3].min() < channels[3].max()
-        image = channels[3] if cut_out else np.maximum.reduce(channels[:3])
-    if image.dtype == np.uint16 and image.max() > 255:
-        image = image >> 8
-    return image.astype(np.uint8, copy=False)
+    """uint8 `[H, W]`: the one channel that shows the figure. Grey images keep their levels."""
+    return mask_from(*decode_pixels(data))
 
 
-def is_one_colour(mask: np.ndarray, peak: int) -> bool:
-    return np.count_nonzero(mask) == np.count_nonzero(mask == peak)
-
-
-def _decode(data: bytes, flags: int) -> np.ndarray:
+def decode_pixels(data: bytes) -> Pixels:
+    """Sizes are checked from the header first, since a small file can hold a huge image."""
     try:
-        check_size(*_declared_size(data))
         if data.startswith(_PNG_START):
-            _png_stream(data)  # OpenCV allocates whatever a chunk claims to hold
-        image = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
-    except (cv2.error, struct.error) as error:
+            image, orientation = _decode_png(data)
+        elif header := _PNM_HEADER.match(data):
+            image, orientation = _decode_pnm(data, header), 1
+        else:
+            image, orientation = _decode_other(data)
+    except (*_DECODING_ERRORS, *_PILLOW_ERRORS) as error:  # type: ignore[misc]
         raise UnusableFrame(CORRUPT) from error
-    if image is None:
+    image = _upright(image, orientation)
+    if image.shape[2:] != (4,):
+        return Pixels(_to_bytes(image), None)
+    alpha = _to_bytes(np.ascontiguousarray(image[..., 3]))
+    return Pixels(_to_bytes(np.ascontiguousarray(image[..., :3])), alpha if np.ptp(alpha) else None)
+
+
+def _decode_png(data: bytes) -> tuple[np.ndarray, object]:
+    width, height = struct.unpack_from(">II", data, len(_PNG_START))
+    check_size(height, width)
+    chunks, orientation = _png_chunks(data), 1
+    if b"acTL" in chunks and int.from_bytes(chunks[b"acTL"][0][:4]) > 1:
+        raise UnusableFrame(SEVERAL_FRAMES)
+    if b"eXIf" in chunks:
+        with _quiet_pillow():
+            (exif := Image.Exif()).load(chunks[b"eXIf"][0])
+            orientation = exif.get(ExifTags.Base.Orientation, 1)
+    if data[24:29] != _PLAIN_GREY:
+        return _decode_with_opencv(data), orientation
+    # The format of the public data sets. zlib-ng inflates their long runs far faster than OpenCV's zlib.
+    inflater = zlib.decompressobj()
+    rows = inflater.decompress(b"".join(chunks[b"IDAT"]), height * (width + 1) + 1)
+    if not inflater.eof or height * width == 0:  # the stream's end holds its checksum
         raise UnusableFrame(CORRUPT)
-    check_size(*image.shape[:2])
+    return native.unfilter_png(rows, height, width), orientation
+
+
+def _png_chunks(data: bytes) -> dict[bytes, list[bytes]]:
+    """Refuses a chunk that runs past the end of the file, as OpenCV allocates whatever one claims to hold."""
+    chunks, position, kind = defaultdict(list), 8, b""
+    while kind != b"IEND":
+        length, kind = struct.unpack_from(">I4s", data, position)
+        if kind in (b"IDAT", b"eXIf", b"acTL"):
+            chunks[kind].append(data[position + 8 : position + 8 + length])
+        position += length + 12
+    if length:
+        raise UnusableFrame(CORRUPT)
+    return chunks
+
+
+def _decode_pnm(data: bytes, header: re.Match[bytes]) -> np.ndarray:
+    check_size(int(header[3]), int(header[2]))
+    image = _decode_with_opencv(data)
     # These files state their own white, which OpenCV heeds only where the pixels are written as text.
-    if (pnm := _PNM_HEADER.match(data)) and pnm[1] in b"56" and 0 < (white := int(pnm[4] or 0)) < 255:
+    if header[1] in b"56" and 0 < (white := int(header[4] or 0)) < 255:
         return cv2.convertScaleAbs(image, alpha=255 / white)
     return image
 
 
-def _decode_grey_png(data: bytes) -> np.ndarray:
-    """The format of the public data sets. zlib-ng inflates their long runs far faster than OpenCV's zlib."""
+def _decode_other(data: bytes) -> tuple[np.ndarray, object]:
+    with _quiet_pillow(), Image.open(io.BytesIO(data), formats=("JPEG", "BMP", "TIFF", "WEBP")) as image:
+        check_size(image.height, image.width)
+        if _has_several_frames(image):
+            raise UnusableFrame(SEVERAL_FRAMES)
+        if image.format != "TIFF":
+            return _decode_with_opencv(data), image.getexif().get(ExifTags.Base.Orientation)
+        # OpenCV mistakes the transparency of a TIFF. Pillow doesn't, and turns it upright as it loads it.
+        is_plain = image.mode in ("L", "RGB", "F") or image.mode.startswith("I")
+        return np.array(image if is_plain else image.convert("RGBA")), 1
+
+
+def _has_several_frames(image: Image.Image) -> bool:
+    """The previews that cameras add to a TIFF or a JPEG are no frames."""
+    if image.format != "TIFF":
+        return image.format == "WEBP" and getattr(image, "is_animated", False)
+    pages = ImageSequence.Iterator(image)
+    next(pages)
+    found = any(not page.getexif().get(ExifTags.Base.NewSubfileType, 0) & 1 for page in pages)
+    image.seek(0)
+    return found
+
+
+@contextmanager
+def _quiet_pillow() -> Iterator[None]:
     try:
-        height, width = _declared_size(data)
-        check_size(height, width)
-        inflater = zlib.decompressobj()
-        rows = inflater.decompress(_png_stream(data), height * (width + 1) + 1)
-        if not inflater.eof or height * width == 0:  # the stream's end holds its checksum
-            raise UnusableFrame(CORRUPT)
-        return native.unfilter_png(rows, height, width)
-    except (struct.error, zlib.error, ValueError) as error:  # type: ignore[misc]
-        raise UnusableFrame(CORRUPT) from error
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    except Image.DecompressionBombError as error:
+        raise _too_large() from error
 
 
-def _png_stream(data: bytes) -> bytes:
-    """The compressed pixels. Raises `struct.error` where a chunk runs past the end of the file."""
-    parts, position, kind = [], 8, b""
-    while kind != b"IEND":
-        length, kind = struct.unpack_from(">I4s", data, position)
-        if kind == b"IDAT":
-            parts.append(data[position + 8 : position + 8 + length])
-        position += length + 12
-    if length:
-        raise struct.error("the last chunk isn't empty")
-    return b"".join(parts)
+def _decode_with_opencv(data: bytes) -> np.ndarray:
+    """Grey, RGB or RGBA, as it is stored: this flag alone keeps the alpha, and it ignores the orientation."""
+    image = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
+    if image is None:
+        raise UnusableFrame(CORRUPT)
+    check_size(*image.shape[:2])
+    if image.ndim == 2:
+        return image
+    return cv2.cvtColor(image, cv2.COLOR_BGR2RGB if image.shape[2] == 3 else cv2.COLOR_BGRA2RGBA)
 
 
-def _declared_size(data: bytes) -> tuple[int, int]:
-    """Height and width from the header, since a small file can hold a huge image."""
-    if data.startswith(_PNG_START):
-        width, height = struct.unpack_from(">II", data, len(_PNG_START))
-        return height, width
-    if data.startswith(_JPEG_START):
-        return _jpeg_size(data)
-    if data.startswith(_BMP_START):
-        width, height = struct.unpack_from("<HH" if data[14:18] == _BMP_OLDEST_HEADER else "<ii", data, 18)
-        return abs(height), abs(width)
-    if pnm := _PNM_HEADER.match(data):
-        return int(pnm[3]), int(pnm[2])
-    raise UnusableFrame(CORRUPT)
+def _upright(image: np.ndarray, orientation: object) -> np.ndarray:
+    """Follows the EXIF orientation, in which 1 is upright."""
+    if orientation in (5, 6, 7, 8):
+        image = image.swapaxes(0, 1)
+    if orientation in (2, 3, 6, 7):
+        image = image[:, ::-1]
+    if orientation in (3, 4, 7, 8):
+        image = image[::-1]
+    return np.ascontiguousarray(image)
 
 
-def _jpeg_size(data: bytes) -> tuple[int, int]:
-    position = len(_JPEG_START)
-    while segment := _JPEG_SEGMENT.search(data, position):
-        marker, length, _, height, width = struct.unpack_from(">xBHBHH", data, segment.start())
-        if marker in _JPEG_FRAME_MARKERS:
-            return height, width
-        position = segment.start() + 2 + length
-    raise UnusableFrame(CORRUPT)
+def _to_bytes(image: np.ndarray) -> np.ndarray:
+    """White is the least of 1 (for floats), 255 and 65,535 that holds the values."""
+    if image.dtype == np.uint8:
+        return image
+    if not 0 <= image.min() <= (peak := image.max()) <= 65_535:
+        raise UnusableFrame("its values are outside 0 to 65,535")
+    if peak > 255:
+        return (image // 256).astype(np.uint8)
+    return (np.rint(image * (255 if peak <= 1 else 1)) if image.dtype.kind == "f" else image).astype(np.uint8)
 
 
 def check_size(height: int, width: int) -> None:
     if height * width > limits.MAX_IMAGE_PIXELS:
-        raise UnusableFrame(f"past the limit of {limits.MAX_IMAGE_PIXELS:,} pixels")
+        raise _too_large()
+
+
+def _too_large() -> UnusableFrame:
+    return UnusableFrame(f"past the limit of {limits.MAX_IMAGE_PIXELS:,} pixels")
 
 
 def encode_png(image: np.ndarray) -> bytes:

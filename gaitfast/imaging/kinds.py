@@ -5,7 +5,9 @@ from enum import Enum
 import cv2
 import numpy as np
 
-from gaitfast.imaging.images import decode_frame, decode_mask, is_one_colour
+from gaitfast.imaging.images import decode_mask, decode_pixels
+from gaitfast.imaging.levels import border_of, brightest, is_one_colour, light_on_black, mask_from
+from gaitfast.imaging.skips import BLANK, UnusableFrame
 
 MAX_BLACK = 16  # JPEG's noise stays below it
 MAX_MASK_MIDTONES = 0.3  # of the pixels: a soft mask has them only along its outline
@@ -22,10 +24,13 @@ class Kind(Enum):
 
 
 def kind_of(data: bytes) -> Kind:
-    mask = decode_mask(data)
+    """Raises `UnusableFrame` for a blank image too, which could be of any kind."""
+    colours, alpha = decode_pixels(data)
+    if not (mask := light_on_black(mask_from(colours, alpha))).any():
+        raise UnusableFrame(BLANK)
     if is_one_colour(mask, mask.max()) and not mask.all():
         return Kind.MASK
-    if _is_cutout(decode_frame(data), mask):
+    if colours.ndim == 3 and _is_cutout(colours, mask):
         return Kind.CUTOUT
     midtones = np.count_nonzero((mask > 8) & (mask < 247))
     return Kind.PHOTOGRAPH if midtones > MAX_MASK_MIDTONES * mask.size else Kind.MASK
@@ -37,12 +42,11 @@ def decode_cutout_mask(data: bytes) -> np.ndarray:
 
 def _is_cutout(frame: np.ndarray, mask: np.ndarray) -> bool:
     """Brightness would make a poor mask of it: dark clothes would be holes."""
-    if not np.array_equal(frame.max(2), mask):  # an alpha channel is the mask
+    if not np.array_equal(brightest(frame), mask):  # the mask has come from its alpha, or its two colours
         return False
     lit = mask > MAX_BLACK
-    border = np.concatenate([lit[0], lit[-1], lit[:, 0], lit[:, -1]])
     pixels = frame[cv2.erode(lit.view(np.uint8), np.ones((OUTLINE, OUTLINE))) > 0]
-    if not len(pixels) or 1 - border.mean() < MIN_BLACK_BORDER:
+    if not len(pixels) or 1 - border_of(lit).mean() < MIN_BLACK_BORDER:
         return False
     distances = np.ptp(pixels, axis=1), np.abs(pixels - np.median(pixels, 0)).max(1)
     return all((distance > MIN_COLOUR_DISTANCE).mean() > MIN_COLOURED for distance in distances)

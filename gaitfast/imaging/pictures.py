@@ -7,20 +7,37 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+from gaitfast.core.files import PathLike
 from gaitfast.errors import GaitfastError
-from gaitfast.imaging.align import BLANK, SIZE
-from gaitfast.imaging.images import decode_frame, decode_mask
+from gaitfast.imaging.align import SIZE
+from gaitfast.imaging.images import decode_frame, decode_pixels
+from gaitfast.imaging.levels import gei_from
 from gaitfast.imaging.limits import read_file
-from gaitfast.imaging.skips import UnusableFrame
+from gaitfast.imaging.skips import BLANK, UnusableFrame
 
 
-def read_image(path: str | os.PathLike[str], channels: int) -> np.ndarray:
-    """One face as `prepare` stores it: uint8 `[channels, 64, 64]`, where `channels` is 1 or 3 (RGB)."""
+def read_image(path: PathLike, channels: int) -> np.ndarray:
+    """Reads one face as `prepare` stores it.
+
+    Args:
+        path: an image file.
+        channels: 1 for grey, or 3 for RGB.
+
+    Returns:
+        uint8 `[channels, 64, 64]`.
+    """
     return read_file_as(path, lambda data: decode_image(data, channels))
 
 
-def read_gei(path: str | os.PathLike[str]) -> np.ndarray:
-    """One gait energy image as `prepare` stores it: float32 `[64, 64]` in [0, 1]."""
+def read_gei(path: PathLike) -> np.ndarray:
+    """Reads one gait energy image as `prepare` stores it.
+
+    Args:
+        path: a grey image file, with a black, white or transparent background.
+
+    Returns:
+        float32 `[64, 64]` from 0 to 1, light on black.
+    """
     return read_file_as(path, decode_gei)
 
 
@@ -30,7 +47,7 @@ def decode_image(data: bytes, channels: int) -> np.ndarray:
 
 
 def decode_gei(data: bytes) -> np.ndarray:
-    gei = fit_height(decode_mask(data).astype(np.float32) / 255).clip(0, 1)
+    gei = fit_height(gei_from(*decode_pixels(data)).astype(np.float32) / 255).clip(0, 1)
     if not gei.any():
         raise UnusableFrame(BLANK)
     return gei
@@ -64,7 +81,7 @@ def resize(image: np.ndarray, height: int, width: int) -> np.ndarray:
     return cv2.resize(image, (width, height), interpolation=cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR)
 
 
-def read_file_as(path: str | os.PathLike[str], decode: Callable[[bytes], np.ndarray]) -> np.ndarray:
+def read_file_as(path: PathLike, decode: Callable[[bytes], np.ndarray]) -> np.ndarray:
     """Decodes one image file, and explains why if it can't."""
     try:
         return decode(read_file(os.fspath(path)))

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from gaitfast.core.names import printable
 
+BLANK = "blank"
 _FORMULA_STARTS = ("=", "+", "-", "@", '"', " ")
 
 

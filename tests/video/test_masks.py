@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 import pytest
 import torch
+from matplotlib import colormaps
 
 from gaitfast.errors import GaitfastError
 from gaitfast.imaging.align import Shot, align_walk
@@ -62,9 +63,12 @@ def test_masks_pair_with_frames_by_number(tmp_path, clip, caplog):
     assert "4 of 40 frames" in caplog.text
 
 
-def test_video_of_masks(tmp_path, clip):
+@pytest.mark.parametrize("write", [save, write_video])
+@pytest.mark.parametrize("colours", ["gray", "gray_r", "viridis"])
+def test_masks_in_any_two_colours_as_a_folder_or_a_video(tmp_path, clip, write, colours):
     frames, masks, prepared = clip
-    options = VideoOptions(write_video(tmp_path / "m.mp4", [cv2.merge([mask] * 3) for mask in masks]))
+    coloured = [colormaps[colours](mask, bytes=True)[..., :3] for mask in masks]
+    options = VideoOptions(write(tmp_path / "m.mp4", coloured))
     assert_as_prepared(follow_people(write_video(tmp_path / "a.mp4", frames), options), prepared)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from gaitfast.core.names import natural_key, pair_frames
 from gaitfast.errors import GaitfastError
 from gaitfast.imaging.images import decode_mask
+from gaitfast.imaging.levels import light_on_black, mask_from
 from gaitfast.imaging.skips import UnusableFrame
 from gaitfast.video.decoding import list_images, read_frames, read_image
 from gaitfast.video.errors import UnusableVideo
@@ -37,6 +38,7 @@ class SuppliedMasks(Masker):
             raise UnusableVideo(
                 "its masks have another size", "They are {} and its frames {}.".format(*sizes)
             )
+        mask = light_on_black(mask)
         if mask.max() < 128 and _is_labels(mask):
             mask = above(mask, 0)
         return people_in(shrink(mask))
@@ -82,7 +84,7 @@ class _MaskVideo(SuppliedMasks):
 
     def _mask_of(self, frame: Frame) -> np.ndarray | None:
         mask = next((mask for mask in self._masks if mask.index >= frame.index), None)
-        return None if mask is None else np.maximum.reduce(cv2.split(mask.pixels))
+        return None if mask is None else mask_from(mask.pixels)
 
 
 def open_masks(path: Path, frames: Path | None) -> SuppliedMasks:

@@ -5,8 +5,9 @@ import zlib
 import cv2
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
+from gaitfast.data import read_walk
 from gaitfast.imaging.images import decode_frame, decode_mask
 from gaitfast.imaging.skips import UnusableFrame
 from gaitfast.ops.native import native
@@ -65,7 +66,7 @@ def test_a_damaged_png_is_refused_or_read_right(masks):
 
 
 @pytest.mark.parametrize("decode", [decode_mask, decode_frame])
-@pytest.mark.parametrize("format", ["PNG", "JPEG", "BMP", "PPM"])
+@pytest.mark.parametrize("format", ["PNG", "JPEG", "BMP", "PPM", "TIFF", "WEBP"])
 def test_a_file_cut_short_is_unusable(masks, decode, format):
     data = saved(Image.fromarray(masks[0]), format)
     for length in (0, 3, 20, len(data) // 2):
@@ -76,16 +77,76 @@ def test_a_file_cut_short_is_unusable(masks, decode, format):
 def test_a_huge_image_is_refused_from_its_header(masks):
     jpeg = saved(Image.fromarray(masks[0]), "JPEG")
     huge = jpeg.replace(struct.pack(">HH", *masks[0].shape), struct.pack(">HH", 30_000, 30_000), 1)
-    for data in (huge, grey_png(b"", 30_000, 30_000)):
+    tiff = saved(Image.fromarray(masks[0]), "TIFF")
+    for side in masks[0].shape:
+        tiff = tiff.replace(struct.pack("<HII", 4, 1, side), struct.pack("<HII", 4, 1, 9000))
+    for data in (huge, tiff, grey_png(b"", 30_000, 30_000)):
         with pytest.raises(UnusableFrame, match="limit"):
             decode_mask(data)
 
 
-def test_frames_and_masks_are_turned_upright_alike(masks):
-    exif = Image.Exif()
+@pytest.mark.parametrize("mode", ["L", "RGB", "RGBA"])
+@pytest.mark.parametrize("format", ["PNG", "JPEG", "TIFF", "WEBP"])
+def test_frames_and_masks_are_turned_upright_alike(masks, format, mode):
+    image = Image.fromarray(masks[0]).convert(mode[:3] if format == "JPEG" else mode)
+    for orientation in range(1, 9):
+        image.getexif()[0x0112] = orientation
+        data = saved(image, format, exif=image.getexif(), lossless=True)
+        upright = np.array(ImageOps.exif_transpose(image).convert("L")) > 127
+        np.testing.assert_array_equal(decode_mask(data) > 127, upright)
+        np.testing.assert_array_equal(decode_frame(data)[..., 1] > 127, upright)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "convert", "options"),
+    [
+        (".webp", np.copy, {"lossless": True}),
+        (".webp", lambda mask: np.dstack([0 * mask] * 3 + [mask]), {}),
+        (".TIFF", np.copy, {"compression": "tiff_lzw"}),
+        (".tif", lambda mask: mask > 0, {"compression": "group4"}),
+        (".tif", lambda mask: mask.astype(np.uint16) * 257, {}),
+        (".tif", lambda mask: mask.astype(np.int32) // 255, {}),
+        (".tif", lambda mask: mask.astype(np.float32) / 255, {}),
+        (".tif", lambda mask: np.dstack([0 * mask, mask]), {}),
+    ],
+)
+def test_tiff_and_webp_give_what_png_does(tmp_path, masks, suffix, convert, options):
+    for folder in ("png", "other"):
+        (tmp_path / folder).mkdir()
+    for number, mask in enumerate(masks):
+        Image.fromarray(mask).save(tmp_path / f"png/{number}.png")
+        Image.fromarray(convert(mask)).save(tmp_path / f"other/{number}{suffix}", **options)
+    np.testing.assert_array_equal(read_walk(tmp_path / "other").frames, read_walk(tmp_path / "png").frames)
+
+
+@pytest.mark.parametrize("format", ["PNG", "TIFF", "WEBP"])
+def test_a_file_of_several_frames_never_passes_for_its_first(masks, format):
+    first, *others = map(Image.fromarray, masks)
+    with pytest.raises(UnusableFrame, match="several pages"):
+        decode_mask(saved(first, format, save_all=True, append_images=others))
+
+
+def test_a_cameras_preview_is_no_second_frame(masks):
+    image, preview = Image.fromarray(masks[0]), Image.fromarray(masks[0, ::4, ::4])
+    for format, options in {"MPO": {}, "TIFF": {"tiffinfo": {254: 1}}}.items():
+        data = saved(image.copy(), format, save_all=True, append_images=[preview.copy()], **options)
+        np.testing.assert_array_equal(decode_mask(data) > 127, masks[0] > 127)
+
+
+@pytest.mark.parametrize("format", ["PNG", "JPEG", "TIFF", "WEBP"])
+def test_damaged_tags_give_pixels_or_a_cause(masks, format):
+    rng, exif = np.random.default_rng(0), Image.Exif()
     exif[0x0112] = 6
-    data = saved(Image.fromarray(masks[0]), "JPEG", exif=exif)
-    assert decode_mask(data).shape == decode_frame(data).shape[:2] == masks[0].T.shape
+    whole = np.frombuffer(saved(Image.fromarray(masks[0, ::8, ::8]), format, exif=exif), np.uint8)
+    outcomes = set()
+    for _ in range(300):
+        damaged = whole.copy()
+        damaged[rng.integers(-40, min(140, len(whole)), 2)] = rng.choice([0, 1, 2, 3, 5, 11, 255], 2)
+        try:
+            outcomes.add(decode_mask(damaged.tobytes()).dtype.name)
+        except UnusableFrame:
+            outcomes.add("refused")
+    assert outcomes == {"uint8", "refused"}
 
 
 @pytest.mark.parametrize("density", [0.002, 0.4, 0.6, 0.97])

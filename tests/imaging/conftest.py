@@ -1,0 +1,1 @@
+from tests.data.conftest import masks, scene  # noqa: F401
