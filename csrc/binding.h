@@ -26,6 +26,7 @@ void bind_langevin(py::module_& module);
 void bind_lstm(py::module_& module);
 void bind_matmul(py::module_& module);
 void bind_norm(py::module_& module);
+void bind_pool(py::module_& module);
 void bind_silhouette(py::module_& module);
 
 }  // namespace gaitfast

@@ -30,5 +30,6 @@ PYBIND11_MODULE(_native, module) {
   bind_lstm(module);
   bind_matmul(module);
   bind_norm(module);
+  bind_pool(module);
   bind_silhouette(module);
 }

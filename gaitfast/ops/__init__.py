@@ -5,6 +5,7 @@ from gaitfast.ops.conv import conv_down, conv_up
 from gaitfast.ops.crop import soft_mask_crop
 from gaitfast.ops.langevin import langevin
 from gaitfast.ops.lstm import LstmIdentityLoss, lstm_gait_feature, lstm_identity_loss
+from gaitfast.ops.pool import pool_strips, pool_time
 
 __all__ = [
     "LstmIdentityLoss",
@@ -13,6 +14,8 @@ __all__ = [
     "langevin",
     "lstm_gait_feature",
     "lstm_identity_loss",
+    "pool_strips",
+    "pool_time",
     "release_memory",
     "soft_mask_crop",
     "use_backend",

@@ -16,6 +16,7 @@ from gaitfast.ops import backend
 from gaitfast.ops.matmul import matmul
 from gaitfast.ops.native import native
 from gaitfast.ops.norm import norm_activate
+from gaitfast.ops.pool import pool_walks
 from tests.ops import test_conv, test_crop, test_lstm
 from tests.ops.problems import batch_norm, chains, clips, generator
 
@@ -36,6 +37,7 @@ def calls():
     down = test_conv.problem("conv_down", 5, 20, 9, 8, 8)
     up = test_conv.problem("conv_up", 8, 3, 16, 32, 32)  # its result is in recycled memory
     scene, norm, factors = test_crop.scene(40), batch_norm(9), torch.randn(2, 70, 70)
+    maps = torch.randn(4, 20, 9, 8, 11)
     return [
         lambda: [ops.langevin(*chain, steps=3, seed=1)],
         lambda: test_lstm.with_gradients(ops.lstm_identity_loss, *clip),
@@ -45,6 +47,8 @@ def calls():
         lambda: test_conv.with_gradients(ops.conv_up, *up),
         lambda: test_conv.with_gradients(lambda x: norm_activate(x, norm, 0.2), down[0]),
         lambda: test_conv.with_gradients(matmul, *factors),
+        lambda: test_conv.with_gradients(lambda x: ops.pool_strips(x, [1, 4]), maps),
+        lambda: [pool_walks(maps, 3, 2)],
     ]
 
 
@@ -121,7 +125,7 @@ def test_a_forked_child_that_keeps_torchs_threads_does_not_wait_for_them(calls):
 
 KERNELS = [
     *("langevin", "lstm", "crop_cpu", "convolve", "conv_weight_gradient"),
-    *("activate", "differentiate_norm", "matmul"),
+    *("activate", "differentiate_norm", "matmul", "pool", "pool_walks"),
 ]
 
 

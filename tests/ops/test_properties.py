@@ -20,7 +20,8 @@ from gaitfast.ops import reference
 from gaitfast.ops.conv import conv_down_activate
 from gaitfast.ops.matmul import matmul
 from gaitfast.ops.norm import norm_activate
-from tests.ops import test_conv, test_crop, test_lstm
+from gaitfast.ops.pool import pool_walks
+from tests.ops import test_conv, test_crop, test_lstm, test_pool
 from tests.ops.problems import batch_norm, chains, clips, generator, in_float64, relative_error
 
 SEEDS = int(os.environ.get("GAITFAST_TEST_SEEDS", "3"))
@@ -138,6 +139,34 @@ def test_norm(draw):
     expected = test_conv.with_gradients(modules, x.double())
     results = test_conv.with_gradients(partial(norm_activate, norm=norm, slope=0.2), x)
     assert max(map(relative_error, results, expected)) < TOLERANCES[torch.float32]
+
+
+def random_maps(draw, rows):
+    """Clips with ties, in a layout that the kernel reads or in any other, and lengths for them."""
+    x = torch.randn(draw.size(6), draw.size(70), draw.size(20), rows, draw.size(14)).mul(4).round()
+    layout = draw.choice([*test_pool.LAYOUTS.values(), draw.sample(range(5), 5)])
+    x = test_pool.laid_out(x, layout).to(draw.choice([torch.float32, torch.float32, torch.bfloat16]))
+    if draw.random() < 0.3:
+        x = x[(slice(None),) * draw.choice([0, 1, 2, 4]) + (slice(None, None, 2),)]
+    return x, draw.choice([None, torch.randint(1, x.shape[2] + 1, x.shape[:1])])
+
+
+def test_pool_time(draw):
+    x, lengths = random_maps(draw, draw.size(12))
+    test_pool.assert_matches_reference("pool_time", x, mode=draw.choice(["max", "mean"]), lengths=lengths)
+
+
+def test_pool_strips(draw):
+    bins = [draw.size(4) for _ in range(draw.size(3))]
+    x, lengths = random_maps(draw, math.lcm(*bins) * draw.size(3))
+    modes = {"over_time": draw.choice(test_pool.OVER_TIME), "over_strips": draw.choice(test_pool.OVER_STRIPS)}
+    test_pool.assert_matches_reference("pool_strips", x, bins=bins, lengths=lengths, **modes)
+
+
+def test_pool_walks(draw):
+    x = torch.randn(draw.size(4), draw.size(60), draw.size(12), draw.size(12), draw.size(70))
+    clip = draw.size(9), draw.size(4)
+    assert relative_error(pool_walks(x, *clip), reference.pool.pool_walks(x.double(), *clip)) < 1e-6
 
 
 def test_soft_mask_crop(draw):
