@@ -1,11 +1,11 @@
 """Writes a copy of a video with a labelled box around each person."""
 
-import os
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing
 from fractions import Fraction
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Self
@@ -13,6 +13,7 @@ from typing import Self
 import cv2
 import numpy as np
 
+from gaitfast.core.files import refuse_existing, writing
 from gaitfast.core.progress import Progress, silent
 from gaitfast.errors import GaitfastError
 from gaitfast.video.decoding import count_frames, read_frames
@@ -21,7 +22,9 @@ from gaitfast.video.options import FRAME_RATE, Source
 from gaitfast.video.sightings import Sighting
 
 FORMATS = {".mp4": "mp4", ".mov": "mov", ".mkv": "matroska", ".avi": "avi"}
-_TICKS = 1000  # a second, in the timestamps written
+_TICK = Fraction(1, 90_000)  # seconds, in the timestamps written
+_RATE_FRAMES = 100  # that show the frame rate
+_BT601 = 6  # OpenCV's colour matrix, by its number in ITU-T H.273
 _COLOURS = ((230, 159, 0), (86, 180, 233), (0, 200, 130), (240, 228, 66), (255, 110, 60), (220, 140, 190))
 
 
@@ -57,8 +60,7 @@ def check_destination(destination: Source) -> None:
         raise GaitfastError(
             f"The name of an annotated video must end in {', '.join(FORMATS)}, unlike {path}."
         )
-    if os.path.lexists(path):
-        raise GaitfastError(f"{path} exists. Choose another name, or remove it.")
+    refuse_existing(path)
     if not path.parent.is_dir():
         raise GaitfastError(f"The folder {path.parent} doesn't exist.")
 
@@ -89,29 +91,45 @@ def write_annotated(
             yield frame.time, _draw(frame.pixels.copy(), shown, labels)
             progress("Writing the video", frame.index + 1, max(total, frame.index + 1))
 
-    with TemporaryDirectory(prefix=".gaitfast-", dir=path.parent) as folder:
+    rate = _measure_rate(source, frame_rate)
+    with writing(path), TemporaryDirectory(prefix=".gaitfast-", dir=path.parent) as folder:
         draft = Path(folder, path.name)
-        _encode(draft, pictures())
+        _encode(draft, pictures(), rate)
         check_destination(path)
         draft.rename(path)
 
 
-def _encode(path: Path, pictures: Iterator[tuple[float, np.ndarray]]) -> None:
+def _measure_rate(source: Source, frame_rate: float) -> Fraction:
+    """From the first frames' times, apart from gaps. Files with uneven times state any rate, even 1,000."""
+    with closing(read_frames(source, frame_rate=frame_rate)) as frames:
+        steps = np.diff([frame.time for frame in islice(frames, _RATE_FRAMES)])
+    if len(steps):
+        frame_rate = 1 / steps[steps < 1.5 * np.median(steps)].mean()
+    return Fraction(frame_rate).limit_denominator(1001)
+
+
+def _encode(path: Path, pictures: Iterator[tuple[float, np.ndarray]], rate: Fraction) -> None:
     import av
 
+    format = FORMATS[path.suffix.lower()]
+    tick = 1 / rate if format == "avi" else _TICK  # AVI has no timestamps: each tick is a frame
     first = next(pictures)
     height, width = first[1].shape[:2]
-    with path.open("wb") as file, av.open(file, "w", FORMATS[path.suffix.lower()]) as container:
-        stream = container.add_stream("libx264", options={"preset": "veryfast", "crf": "21", "bf": "0"})
+    with path.open("wb") as file, av.open(file, "w", format) as container:
+        stream = container.add_stream("libx264", rate, options={"preset": "veryfast", "crf": "21", "bf": "0"})
         encoder = stream.codec_context
         encoder.width, encoder.height = width + width % 2, height + height % 2
-        stream.time_base = encoder.time_base = Fraction(1, _TICKS)
+        stream.time_base = encoder.time_base = tick
+        encoder.colorspace = _BT601
         stamp = -1
         for time, pixels in chain([first], pictures):
+            if round(time / tick) == stamp:  # uneven times can put two frames into one tick of an AVI
+                continue
             even = cv2.copyMakeBorder(pixels, 0, height % 2, 0, width % 2, cv2.BORDER_REPLICATE)
             planes: np.ndarray = cv2.cvtColor(even, cv2.COLOR_RGB2YUV_I420)
             frame = av.VideoFrame.from_ndarray(planes, "yuv420p")
-            frame.pts = stamp = max(round(time * _TICKS), stamp + 1)
+            frame.pts = stamp = round(time / tick)
+            frame.duration = round(1 / rate / tick)
             container.mux(stream.encode(frame))
         container.mux(stream.encode())
 

@@ -1,8 +1,10 @@
 """Reads the frames of a video file or of a folder of images, one at a time."""
 
 import logging
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
+from itertools import chain, groupby
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -28,6 +30,11 @@ if TYPE_CHECKING:
 MAX_VIDEO_FRAMES = 10_000_000  # over 90 hours at 30 a second
 MAX_SIDE = 16_384
 
+# Colour matrices, by their numbers in ITU-T H.273.
+_UNSPECIFIED, _RESERVED, _YCGCO = 2, 3, 8
+_SCALER_MATRICES = {0, 1, _UNSPECIFIED, 4, 5, 6, 7, 9}
+_YCGCO_TO_RGB = np.array([[1, -1, 1, 0], [1, 1, 0, -128], [1, -1, -1, 256]])  # the last column is added
+
 logger = logging.getLogger(__name__)
 
 
@@ -36,25 +43,26 @@ def read_frames(source: Source, *, frame_rate: float = FRAME_RATE) -> Generator[
 
     Times count from the first frame. They come from the video's timestamps, or else from `frame_rate`.
     """
-    path = _existing(source)
-    if path.is_dir():
-        yield from _read_images(path, frame_rate)
-    else:
-        with open_video(path) as (container, stream):
-            yield from _read_video(container, stream, path, frame_rate)
+    with _reading(source) as path:
+        if path.is_dir():
+            yield from _read_images(path, frame_rate)
+        else:
+            with open_video(path) as (container, stream):
+                yield from _read_video(container, stream, path, frame_rate)
 
 
 def count_frames(source: Source) -> int:
     """How many frames to expect; 0 if the file doesn't say."""
-    path = _existing(source)
-    if path.is_dir():
-        return len(list_images(path))
-    with open_video(path) as (container, stream):
-        return _declared_frames(container, stream)
+    with _reading(source) as path:
+        if path.is_dir():
+            return len(list_images(path))
+        with open_video(path) as (container, stream):
+            return _declared_frames(container, stream)
 
 
 def list_images(folder: Path) -> list[Path]:
-    images = [path for path in folder.iterdir() if is_image(path) and not is_litter(path.name)]
+    with _reading(folder):
+        images = [path for path in folder.iterdir() if is_image(path) and not is_litter(path.name)]
     if not images:
         raise UnusableVideo("the folder holds no images", "Give a video, or one folder of frames.", folder)
     return sorted(images, key=lambda path: (natural_key(path.name), path.name))
@@ -69,13 +77,19 @@ def read_image(path: Path, decode: Callable[[bytes], np.ndarray] = decode_frame)
     return decode(read_file(str(path)))
 
 
-def _existing(source: Source) -> Path:
+@contextmanager
+def _reading(source: Source) -> Iterator[Path]:
+    """Lets no `OSError` out, which a caller that is writing would take for a failure of its own."""
     path = Path(source)
-    if not path.exists():
-        raise UnusableVideo("it doesn't exist", "Only local files are read." * ("://" in str(source)), source)
-    if not (path.is_file() or path.is_dir()):
-        raise UnusableVideo("it is neither a file nor a folder", source=source)
-    return path
+    try:
+        if not path.exists():
+            detail = "Only local files are read." * ("://" in str(source))
+            raise UnusableVideo("it doesn't exist", detail, source)
+        if not (path.is_file() or path.is_dir()):
+            raise UnusableVideo("it is neither a file nor a folder", source=source)
+        yield path
+    except OSError as error:
+        raise UnusableVideo(f"it can't be read ({error.strerror})", source=source) from error
 
 
 def _read_images(folder: Path, frame_rate: float) -> Iterator[Frame]:
@@ -111,7 +125,7 @@ def _read_video(
     stream.codec_context.thread_type = "AUTO"
     clock, upright = _Clock(1 / float(stream.guessed_rate or frame_rate)), None
     try:
-        for index, decoded in enumerate(container.decode(stream)):
+        for index, decoded in enumerate(_progressive(container.decode(stream))):
             _check_length(index, path)
             upright = upright or _Upright(decoded, float(stream.sample_aspect_ratio or 1), path)
             time = clock.time_of(decoded.time)
@@ -121,6 +135,34 @@ def _read_video(
         raise UnusableVideo("the file is truncated or damaged", detail, path) from error
     if upright is None:
         raise UnusableVideo("the file is truncated or damaged", "It holds no whole frame.", path)
+
+
+def _progressive(frames: Iterable["VideoFrame"]) -> Iterator["VideoFrame"]:
+    """Deinterlaces the frames that are marked as interlaced. A filter takes frames of one size and format."""
+    for _, alike in groupby(frames, lambda frame: (frame.width, frame.height, frame.format.name)):
+        for frame in alike:
+            if frame.interlaced_frame:
+                yield from _deinterlaced(frame, alike)  # noqa: B031 - it takes the rest of the group
+            else:
+                yield frame
+
+
+def _deinterlaced(first: "VideoFrame", others: Iterable["VideoFrame"]) -> Iterator["VideoFrame"]:
+    """One frame for each, which shows the moment of its first field."""
+    import av.filter
+
+    graph = av.filter.Graph()
+    graph.threads = torch.get_num_threads()
+    graph.link_nodes(
+        graph.add_buffer(first, time_base=first.time_base),
+        graph.add("yadif", "mode=send_frame:deint=interlaced"),
+        graph.add("buffersink"),
+    ).configure()
+    for frame in chain([first], others, [None]):
+        graph.vpush(frame)
+        with suppress(av.BlockingIOError, av.EOFError):
+            while True:
+                yield graph.vpull()
 
 
 def _declared_frames(container: "InputContainer", stream: "VideoStream") -> int:
@@ -165,6 +207,7 @@ class _Upright:
     def __init__(self, first: "VideoFrame", pixel_aspect: float, path: Path) -> None:
         from av.video.reformatter import VideoReformatter
 
+        self._path = path
         self._reformatter = VideoReformatter()  # a frame's own would be set up anew for each frame
         self._size = _checked_shape(first.height, max(1, round(first.width * pixel_aspect)), path)
         matrix = first.side_data.get("DISPLAYMATRIX")
@@ -176,8 +219,31 @@ class _Upright:
         self.shape = self._size[::-1] if self._swaps_axes else self._size
 
     def convert(self, frame: "VideoFrame") -> np.ndarray:
+        """RGB, not yet turned. FFmpeg's scaler knows only the usual colour matrices."""
+        matrix = frame.colorspace
+        if matrix in _SCALER_MATRICES:
+            return self._scaled(frame, "rgb24")
+        if matrix not in (_RESERVED, _YCGCO):
+            cause = f"its colour matrix (number {matrix} of H.273) isn't supported"
+            raise UnusableVideo(cause, "Export it in BT.709 colours.", self._path)
+        frame.colorspace = _UNSPECIFIED
+        pixels = self._scaled(frame, "rgb24" if matrix == _RESERVED else "yuv444p")
+        frame.colorspace = matrix
+        if matrix == _RESERVED:  # which players, too, take for no tag
+            return pixels
+        black, white = (0, 255) if frame.color_range == 2 else (16, 235)
+        return cv2.transform(pixels, (_YCGCO_TO_RGB - [0, 0, 0, black]) * 255 / (white - black))
+
+    def _scaled(self, frame: "VideoFrame", format: str) -> np.ndarray:
+        import av
+
         height, width = self._size
-        return self._reformatter.reformat(frame, width, height, "rgb24").to_ndarray()
+        try:
+            scaled = self._reformatter.reformat(frame, width, height, format)
+        except av.FFmpegError as error:
+            cause = f"FFmpeg can't convert its pixel format, {frame.format.name}"
+            raise UnusableVideo(cause, "Export it as H.264.", self._path) from error
+        return scaled.to_ndarray(channel_last=True)
 
     def turn(self, pixels: np.ndarray) -> np.ndarray:
         if self._swaps_axes:

@@ -1,4 +1,5 @@
 import json
+from fractions import Fraction
 
 import cv2
 import numpy as np
@@ -8,9 +9,9 @@ from typer.testing import CliRunner
 from gaitfast.cli import app
 from gaitfast.errors import GaitfastError
 from gaitfast.video import BoxLog, follow_people, list_tracks, read_frames, write_annotated
-from tests.video.scenes import Walk, film
+from tests.video.scenes import Walk, backdrop, film, write_video
 
-pytest.importorskip("av")
+av = pytest.importorskip("av")
 
 
 @pytest.fixture(scope="module")
@@ -49,6 +50,19 @@ def test_annotation_draws_labelled_tracks_and_keeps_times(video, tmp_path, suffi
         x1, y1, x2, y2 = map(round, sighting.box)
         assert (changed[y1:y2, x1].mean() > 0.7) == (sighting.track == 1)
         assert (changed[y1 - 12 : y1 - 2, x1:x2].mean() > 0.4) == (sighting.track == 1)
+
+
+@pytest.mark.parametrize("suffix", [".mp4", ".mov", ".mkv", ".avi"])
+@pytest.mark.parametrize(("rate", "jitter"), [(10, 0), (Fraction(30_000, 1001), 0), (60, 0), (30, 0.004)])
+def test_annotation_keeps_the_frame_rate_and_the_duration(tmp_path, suffix, rate, jitter):
+    times = np.arange(60) / rate + np.random.default_rng(0).uniform(0, jitter, 60) if jitter else None
+    source = write_video(tmp_path / "in.mp4", [backdrop((64, 48))] * 60, fps=rate, times=times)
+    with BoxLog() as boxes:
+        write_annotated(source, tmp_path / f"out{suffix}", boxes, {})
+    with av.open(str(tmp_path / f"out{suffix}")) as file:
+        assert float(file.streams.video[0].average_rate) == pytest.approx(float(rate), rel=jitter + 1e-4)
+        assert file.duration / 1e6 == pytest.approx(float(60 / rate), abs=jitter + 0.002)
+        assert len(list(file.decode())) == 60
 
 
 def test_nothing_is_overwritten(video, tmp_path):

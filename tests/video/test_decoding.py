@@ -5,8 +5,9 @@ import cv2
 import numpy as np
 import pytest
 
+from gaitfast.data import prepare
 from gaitfast.video import UnusableVideo, decoding, read_frames
-from tests.video.scenes import backdrop, write_video
+from tests.video.scenes import Walk, backdrop, film, write_video
 
 av = pytest.importorskip("av")
 
@@ -66,6 +67,76 @@ def test_times_rise_whatever_the_stamps():
     clock = decoding._Clock(0.1)
     times = [clock.time_of(stamp) for stamp in (None, 5.0, 5.3, 5.3, 0.0, 0.2, None)]
     assert times == pytest.approx([0, 0.1, 0.4, 0.5, 0.6, 0.8, 0.9])
+
+
+def write_planes(path, planes, codec="libx264", options=None, **settings):
+    """Encodes `[3, H, W]` planes as they are, whatever the settings of the encoder say of them."""
+    with av.open(str(path), "w") as file:
+        stream = file.add_stream(codec, 25, options=options or {"crf": "0"})
+        height, width = planes[0].shape[1:]
+        for name, value in {"height": height, "width": width, "pix_fmt": "yuv444p", **settings}.items():
+            setattr(stream.codec_context, name, value)
+        for each in planes:
+            file.mux(stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(each), "yuv444p")))
+        file.mux(stream.encode())
+    return path
+
+
+@pytest.mark.parametrize(("colour_range", "black", "white"), [(1, 16, 235), (2, 0, 255)])
+def test_ycgco_gives_its_true_colours(tmp_path, colour_range, black, white):
+    red, green, blue = np.moveaxis(black + np.array(noise(2)) / 255 * (white - black), -1, 0)
+    planes = green / 2 + (red + blue) / 4, green / 2 - (red + blue) / 4 + 128, (red - blue) / 2 + 128
+    planes = np.stack(planes, 1).round().astype(np.uint8)
+    path = write_planes(tmp_path / "a.mkv", planes, colorspace=8, color_range=colour_range)
+    np.testing.assert_allclose([frame.pixels for frame in read_frames(path)], np.float32(noise(2)), atol=2)
+
+
+def test_prepare_skips_a_video_that_it_cant_convert_and_says_why(tmp_path):
+    (tmp_path / "videos").mkdir()
+    for matrix in (3, 8, 14):
+
+        def tag(stream, matrix=matrix):
+            stream.codec_context.colorspace = matrix
+
+        film(tmp_path / f"videos/{matrix}.mp4", [Walk.of(1)], seconds=1.5, size=(192, 144), prepare=tag)
+    summary = prepare(tmp_path / "videos", tmp_path / "store", workers=1)
+    assert [walk.subject for walk in summary.walks] == ["3", "8"]
+    assert "colour matrix (number 14 of H.273) isn't supported: 14.mp4" in "".join(summary.skipped)
+
+
+def test_a_failure_to_read_is_named_as_one(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise PermissionError(13, "Permission denied")
+
+    path = write_video(tmp_path / "a.mp4", noise(2))
+    monkeypatch.setattr(type(path), "open", refuse)
+    with pytest.raises(UnusableVideo, match=r"a\.mp4: it can't be read \(Permission denied"):
+        next(read_frames(path))
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "options"),
+    [
+        ("a.mts", "libx264", {"x264-params": "tff=1", "flags": "+ildct", "crf": "10"}),
+        ("a.mpg", "mpeg2video", {"flags": "+ildct+ilme", "qmax": "2"}),
+    ],
+)
+def test_interlaced_video_shows_one_moment_a_frame(tmp_path, name, codec, options):
+    fields = np.full((24, 3, 64, 128), 128, np.uint8)
+    for moment, field in enumerate(fields):
+        field[0, :, 4 * moment : 4 * moment + 12] = 230
+    woven = fields[::2].copy()
+    woven[:, :, 1::2] = fields[1::2, :, 1::2]
+    frames = list(read_frames(write_planes(tmp_path / name, woven, codec, options, pix_fmt="yuv420p")))
+    assert [frame.time for frame in frames] == pytest.approx(np.arange(12) / 25)
+    combing = [np.abs(np.diff(frame.pixels.astype(int), axis=0)).mean() for frame in frames]
+    assert max(combing) < 0.1 * np.abs(np.diff(woven[:, 0].astype(int), axis=1)).mean()
+
+
+def test_metadata_need_not_be_utf_8(tmp_path):
+    path = write_video(tmp_path / "a.avi", noise(2))
+    path.write_bytes(path.read_bytes().replace(b"Lavf", b"caf\xe9"))
+    assert len(list(read_frames(path))) == 2
 
 
 def test_folder_of_frames(tmp_path, caplog):
