@@ -2,15 +2,15 @@
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
-from gaitfast.cli.console import progress_bars, results
+from gaitfast import video
+from gaitfast.cli.console import print_tables, progress_bars
 from gaitfast.cli.options import Device
-
-if TYPE_CHECKING:
-    from gaitfast.video import TrackSummary
+from gaitfast.core.tables import Table
+from gaitfast.video.options import FRAME_RATE, VideoOptions
 
 Masks = Annotated[
     str,
@@ -46,22 +46,23 @@ def track(
     masks: Masks = "auto",
     background: Background = None,
     weights: Weights = None,
-    frame_rate: FrameRate = 25.0,
+    frame_rate: FrameRate = FRAME_RATE,
     device: Device = "auto",
 ) -> None:
     """List the people in a video, with the numbers that `enroll --track` takes."""
-    from gaitfast.video import VideoOptions, list_tracks
-
     options = VideoOptions(masks, background, weights, frame_rate, device)
     with progress_bars() as progress:
-        tracks = list_tracks(source, options, annotate=annotate, sheets=sheets, progress=progress)
+        tracks = video.list_tracks(source, options, annotate=annotate, sheets=sheets, progress=progress)
     if as_json:
         typer.echo(json.dumps([_as_object(summary) for summary in tracks], indent=2))
     else:
-        _print_table(tracks)
+        header = ["Track", "From (s)", "To (s)", "Starts at", "Usable", "Frames left out"]
+        print_tables(
+            [Table(f"Tracks in {source}", header, [_as_row(summary) for summary in tracks], labels=0)]
+        )
 
 
-def _as_object(summary: "TrackSummary") -> dict[str, Any]:
+def _as_object(summary: "video.TrackSummary") -> dict[str, Any]:
     return {
         "track": summary.track,
         "start": round(summary.start, 3),
@@ -73,21 +74,13 @@ def _as_object(summary: "TrackSummary") -> dict[str, Any]:
     }
 
 
-def _print_table(tracks: list["TrackSummary"]) -> None:
-    from rich import box
-    from rich.table import Column, Table
-
-    figures = ("Track", "From (s)", "To (s)", "Starts at x, y", "Usable frames")
-    columns = (Column(header, justify="right", no_wrap=True) for header in figures)
-    table = Table(*columns, "Left out", box=box.SIMPLE_HEAD, collapse_padding=True)
-    for summary in tracks:
-        x1, y1, x2, y2 = summary.first_box or (0, 0, 0, 0)
-        table.add_row(
-            str(summary.track),
-            f"{summary.start:.1f}",
-            f"{summary.end:.1f}",
-            f"{(x1 + x2) / 2:.0f}, {(y1 + y2) / 2:.0f}",
-            f"{summary.usable} of {summary.frames}",
-            "\n".join(f"{count} {fault}" for fault, count in summary.faults.most_common()),
-        )
-    results.print(table)
+def _as_row(summary: "video.TrackSummary") -> list[str]:
+    x1, y1, x2, y2 = summary.first_box or (0, 0, 0, 0)
+    return [
+        str(summary.track),
+        f"{summary.start:.1f}",
+        f"{summary.end:.1f}",
+        f"{(x1 + x2) / 2:.0f}, {(y1 + y2) / 2:.0f}",
+        f"{summary.usable} of {summary.frames}",
+        "\n".join(f"{fault}: {count}" for fault, count in summary.faults.most_common()),
+    ]

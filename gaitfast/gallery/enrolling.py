@@ -9,6 +9,7 @@ from pathlib import Path
 
 import torch
 
+from gaitfast.core.files import PathLike
 from gaitfast.core.progress import Progress, silent
 from gaitfast.errors import GaitfastError
 from gaitfast.evaluation.calibration import is_calibrated, load_calibration
@@ -20,7 +21,7 @@ from gaitfast.gallery.sources import DEFAULT_OPTIONS, nothing_to_judge, read_sig
 from gaitfast.gallery.threshold import threshold_for_pair
 from gaitfast.gallery.tracks import OpenTracks, Track
 from gaitfast.video import Sighting, VideoOptions
-from gaitfast.video.options import METHODS, Source
+from gaitfast.video.sightings import in_view_at_once
 
 logger = logging.getLogger(__name__)
 
@@ -39,7 +40,7 @@ def enroll(
     run: str | os.PathLike[str],
     gallery: str | os.PathLike[str],
     name: str,
-    sources: Source | Sequence[Source],
+    sources: PathLike | Sequence[PathLike],
     *,
     tracks: Collection[int] = (),
     options: VideoOptions = DEFAULT_OPTIONS,
@@ -64,29 +65,29 @@ def enroll(
     return Enrolment(name, len(added), len(walks) - len(added))
 
 
-def _check_sources(sources: Sequence[Source], tracks: Collection[int], options: VideoOptions) -> None:
+def _check_sources(sources: Sequence[PathLike], tracks: Collection[int], options: VideoOptions) -> None:
     if not sources:
         raise GaitfastError("Give at least one source to enroll.")
     if len(sources) > 1 and tracks:
         raise GaitfastError("--track picks from one video. Enroll the sources one at a time.")
-    if len(sources) > 1 and isinstance(options.masks, str | os.PathLike) and options.masks not in METHODS:
+    if len(sources) > 1 and options.has_own_masks:
         raise GaitfastError("Your own --masks belong to one video. Enroll the sources one at a time.")
 
 
 def _own_tracks(
-    source: Source, sightings: Iterable[Sighting], model: Model, picked: Collection[int]
+    source: PathLike, sightings: Iterable[Sighting], model: Model, picked: Collection[int]
 ) -> list[Track]:
     """The tracks to enroll: those picked, or else all that are long enough, if they are one person's."""
     if picked:
         sightings = _only(picked, sightings, source)
     tracks = sorted(OpenTracks(model).follow(sightings), key=lambda track: track.track)
     for first, second in combinations(tracks, 2):
-        if first.overlaps(second) and picked:
+        if in_view_at_once(first, second) and picked:
             raise GaitfastError(
                 f"Tracks {first.track} and {second.track} of {source} are in view at once, so they are two "
                 "people. Pick one."
             )
-        if first.overlaps(second):
+        if in_view_at_once(first, second):
             raise _choice_needed(f"{source} shows several people at once.", source, tracks)
     walks = [track for track in tracks if not track.problem]
     if not walks:
@@ -100,7 +101,7 @@ def _own_tracks(
     return walks
 
 
-def _only(picked: Collection[int], sightings: Iterable[Sighting], source: Source) -> Iterator[Sighting]:
+def _only(picked: Collection[int], sightings: Iterable[Sighting], source: PathLike) -> Iterator[Sighting]:
     count = 0
     for sighting in sightings:
         count = max(count, sighting.track)
@@ -119,7 +120,7 @@ def _are_one_person(walks: Sequence[Track], model: Model) -> bool:
     return bool((model.recogniser.similarity(features, features) > threshold).all())
 
 
-def _choice_needed(cause: str, source: Source, tracks: Sequence[Track]) -> GaitfastError:
+def _choice_needed(cause: str, source: PathLike, tracks: Sequence[Track]) -> GaitfastError:
     lines = [
         f"track {track.track}: {track.start:.1f} s to {track.end:.1f} s, {track.usable} usable frames"
         for track in tracks[:MOST_LISTED]

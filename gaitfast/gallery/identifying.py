@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from gaitfast.core.files import PathLike
 from gaitfast.core.progress import Progress, silent
 from gaitfast.errors import GaitfastError
 from gaitfast.evaluation.calibration import Calibration, load_calibration
@@ -21,7 +22,7 @@ from gaitfast.gallery.sources import DEFAULT_OPTIONS, NOWHERE, nothing_to_judge,
 from gaitfast.gallery.threshold import choose_threshold, threshold_in_crowd
 from gaitfast.gallery.tracks import OpenTracks, Track
 from gaitfast.video import BoxLog, Sighting, VideoOptions, check_destination, write_annotated
-from gaitfast.video.options import Source
+from gaitfast.video.sightings import in_view_at_once
 
 CROWD = 50  # tracks of a video that are kept, to be compared with each other
 
@@ -97,10 +98,10 @@ class Identifier:
 
     def identify(
         self,
-        source: Source,
+        source: PathLike,
         options: VideoOptions = DEFAULT_OPTIONS,
         *,
-        annotate: Source | None = None,
+        annotate: PathLike | None = None,
         progress: Progress = silent,
     ) -> list[Answer]:
         """An answer for each track of the source, by number. `annotate` is a new video file to write."""
@@ -136,7 +137,7 @@ class Identifier:
             return self.threshold
         assert self.threshold is not None and self.false_accept_rate is not None
         features = torch.stack([track.feature() for track in crowd])
-        together = np.triu([[first.overlaps(second) for second in crowd] for first in crowd], 1)
+        together = np.triu([[in_view_at_once(first, second) for second in crowd] for first in crowd], 1)
         scores = self.model.recogniser.similarity(features, features).cpu().numpy()[together]
         people, share = int(together.any(1).sum()) + 1, self.false_accept_rate / self._roster.walks
         return max(self.threshold, threshold_in_crowd(self._calibration, share, scores, people))
@@ -150,12 +151,12 @@ class Identifier:
 def identify(
     run: str | os.PathLike[str],
     gallery: str | os.PathLike[str],
-    source: Source,
+    source: PathLike,
     *,
     false_accept_rate: float | None = None,
     threshold: float | None = None,
     matches: int = MATCHES,
-    annotate: Source | None = None,
+    annotate: PathLike | None = None,
     options: VideoOptions = DEFAULT_OPTIONS,
     progress: Progress = silent,
 ) -> list[Answer]:
@@ -178,7 +179,7 @@ def one_place_each(answers: list[Answer]) -> list[Answer]:
     def is_outscored(answer: Answer) -> bool:
         return any(
             rival.name == answer.name
-            and max(rival.start, answer.start) <= min(rival.end, answer.end)
+            and in_view_at_once(rival, answer)
             and rival.matches[0].score > answer.matches[0].score
             for rival in named
         )

@@ -4,21 +4,22 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from gaitfast.core.files import PathLike
 from gaitfast.core.progress import Progress
 from gaitfast.data import AlignedWalk, NeedsMasks, read_walk
 from gaitfast.errors import GaitfastError
 from gaitfast.gallery.model import Model
 from gaitfast.video import Sighting, VideoOptions, follow_people
+from gaitfast.video.decoding import Pacer
 from gaitfast.video.following import MAX_FRAME_RATE
-from gaitfast.video.frames import Pacer
-from gaitfast.video.options import METHODS, Source
+from gaitfast.video.options import METHODS
 
 DEFAULT_OPTIONS = VideoOptions()
 NOWHERE = (0.0, 0.0, 0.0, 0.0)  # the box of a walk that was read aligned
 
 
 def read_sightings(
-    source: Source, model: Model, options: VideoOptions, progress: Progress
+    source: PathLike, model: Model, options: VideoOptions, progress: Progress
 ) -> Iterator[Sighting]:
     """A walk that comes with its masks is aligned as `prepare` would, and is track 1."""
     if not Path(source).exists():
@@ -48,7 +49,7 @@ def _as_sightings(walk: AlignedWalk, frame_rate: float) -> Iterator[Sighting]:
     return iter([*others, replace(final, last=True)])
 
 
-def nothing_to_judge(source: Source, problems: dict[int, str | None]) -> GaitfastError:
+def nothing_to_judge(source: PathLike, problems: dict[int, str | None]) -> GaitfastError:
     """The refusal of a source whose tracks, by number, all have a problem."""
     lines = [f"Track {track} is {problem}." for track, problem in sorted(problems.items())]
     shown = lines if len(lines) <= 5 else [*lines[:4], f"So are {len(lines) - 4} more."]

@@ -51,7 +51,7 @@ def two_colour_mask(image: np.ndarray) -> np.ndarray | None:
     distance = _distance(image, background)
     peak = int(distance.max())
     if peak == 0 or (peak < MIN_CONTRAST and not is_one_colour(distance, peak)):
-        return np.zeros_like(distance) if peak <= NOISE else None
+        return np.zeros_like(distance)  # a blank frame, and its noise
     figure = _middle(image[distance > peak / 4])
     if not (contrast := np.abs(figure.astype(int) - background).max()):
         return None

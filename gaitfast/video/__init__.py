@@ -6,15 +6,12 @@ from gaitfast.core.lazy import lazy_names
 
 if TYPE_CHECKING:
     from gaitfast.video.annotate import BoxLog, check_destination, write_annotated
-    from gaitfast.video.decoding import read_frames
-    from gaitfast.video.errors import UnusableVideo
-    from gaitfast.video.following import PeopleFollower, follow_people
-    from gaitfast.video.frames import Frame
-    from gaitfast.video.listing import TrackSummary, list_tracks
+    from gaitfast.video.decoding import Frame, read_frames
+    from gaitfast.video.following import PeopleFollower, align_video, follow_people
+    from gaitfast.video.listing import list_tracks
     from gaitfast.video.masks import Masker, People
-    from gaitfast.video.options import VIDEO_SUFFIXES, VideoOptions
-    from gaitfast.video.sightings import Sighting
-    from gaitfast.video.walks import align_video
+    from gaitfast.video.options import VIDEO_SUFFIXES, UnusableVideo, VideoOptions
+    from gaitfast.video.sightings import Sighting, TrackSummary
 
 __all__ = [
     "VIDEO_SUFFIXES",

@@ -13,12 +13,12 @@ from typing import Self
 import cv2
 import numpy as np
 
-from gaitfast.core.files import refuse_existing, writing
+from gaitfast.core.files import PathLike, refuse_existing, writing
 from gaitfast.core.progress import Progress, silent
 from gaitfast.errors import GaitfastError
 from gaitfast.video.decoding import count_frames, read_frames
 from gaitfast.video.following import MAX_FRAME_RATE
-from gaitfast.video.options import FRAME_RATE, Source
+from gaitfast.video.options import FRAME_RATE
 from gaitfast.video.sightings import Sighting
 
 FORMATS = {".mp4": "mp4", ".mov": "mov", ".mkv": "matroska", ".avi": "avi"}
@@ -53,7 +53,7 @@ class BoxLog:
         self._database.close()
 
 
-def check_destination(destination: Source) -> None:
+def check_destination(destination: PathLike) -> None:
     """Refuses a path that `write_annotated` can't write to."""
     path = Path(destination)
     if path.suffix.lower() not in FORMATS:
@@ -66,8 +66,8 @@ def check_destination(destination: Source) -> None:
 
 
 def write_annotated(
-    source: Source,
-    destination: Source,
+    source: PathLike,
+    destination: PathLike,
     boxes: BoxLog,
     labels: Mapping[int, str],
     *,
@@ -99,7 +99,7 @@ def write_annotated(
         draft.rename(path)
 
 
-def _measure_rate(source: Source, frame_rate: float) -> Fraction:
+def _measure_rate(source: PathLike, frame_rate: float) -> Fraction:
     """From the first frames' times, apart from gaps. Files with uneven times state any rate, even 1,000."""
     with closing(read_frames(source, frame_rate=frame_rate)) as frames:
         steps = np.diff([frame.time for frame in islice(frames, _RATE_FRAMES)])

@@ -1,32 +1,37 @@
-"""Reads the frames of a video file or of a folder of images, one at a time."""
+"""Reads the frames of a video file or of a folder of images, one at a time.
+
+PyAV is imported where a file is opened, so that work on images alone never loads FFmpeg.
+"""
 
 import logging
+import math
+import struct
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
+from dataclasses import dataclass
+from functools import cached_property, partial
 from itertools import chain, groupby
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import IO, TYPE_CHECKING
 
 import cv2
 import numpy as np
 import torch
 
+from gaitfast.core.files import PathLike
 from gaitfast.core.names import is_litter, natural_key, printable
 from gaitfast.imaging import limits
 from gaitfast.imaging.images import IMAGE_SUFFIXES, decode_frame
 from gaitfast.imaging.limits import read_file
 from gaitfast.imaging.skips import UnusableFrame
-from gaitfast.video.containers import open_video
-from gaitfast.video.errors import UnusableVideo
-from gaitfast.video.frames import Frame
-from gaitfast.video.options import FRAME_RATE, Source
+from gaitfast.video.options import FRAME_RATE, UnusableVideo
 
 if TYPE_CHECKING:
     from av.container import InputContainer
     from av.video.frame import VideoFrame
     from av.video.stream import VideoStream
 
+MAX_WORKING_PIXELS = 1280 * 720  # a crop is 64 pixels high, so more would only cost time
 MAX_VIDEO_FRAMES = 10_000_000  # over 90 hours at 30 a second
 MAX_SIDE = 16_384
 
@@ -35,28 +40,101 @@ _UNSPECIFIED, _RESERVED, _YCGCO = 2, 3, 8
 _SCALER_MATRICES = {0, 1, _UNSPECIFIED, 4, 5, 6, 7, 9}
 _YCGCO_TO_RGB = np.array([[1, -1, 1, 0], [1, 1, 0, -128], [1, -1, -1, 256]])  # the last column is added
 
+TRUNCATED = "the file is truncated"
+DAMAGED = "the file is truncated or damaged"
+NOT_A_VIDEO = "it isn't a video, or it is damaged"
+AUDIO_ONLY = "it holds audio only, and no video"
+
+# Playlists and other formats that name further files are left out. Sound formats are here to be recognised.
+_FORMATS = "mov,avi,matroska,mpeg,mpegts,asf,flv,wav,mp3,aac,flac,ogg,aiff,caf,amr"
+_MATROSKA = b"\x1a\x45\xdf\xa3"
+_MP4_BOXES = (b"ftyp", b"moov", b"mdat", b"moof", b"free", b"wide", b"skip")
+_COPY_AGAIN = "Copy or export it again."
+
 logger = logging.getLogger(__name__)
 
 
-def read_frames(source: Source, *, frame_rate: float = FRAME_RATE) -> Generator[Frame, None, None]:
-    """The frames of a video file, or the images of a folder in natural order, upright and with square pixels.
+def _as_it_is(pixels: np.ndarray) -> np.ndarray:
+    return pixels
 
-    Times count from the first frame. They come from the video's timestamps, or else from `frame_rate`.
+
+@dataclass
+class Frame:
+    """One picture of a video. Its pixels are converted when they are first read.
+
+    Attributes:
+        index: its number, from 0.
+        time: seconds since the first frame.
+        shape: its height and width, upright.
+    """
+
+    index: int
+    time: float
+    shape: tuple[int, int]
+    load: Callable[[], np.ndarray]
+    turn: Callable[[np.ndarray], np.ndarray] = _as_it_is  # sets what `load` gives upright
+    name: str | None = None  # of its file, in a folder of frames
+    mask: np.ndarray | None = None  # the caller's, uint8 [H, W]
+
+    @cached_property
+    def pixels(self) -> np.ndarray:
+        """uint8 `[H, W, 3]`, RGB and upright."""
+        return self.turn(self.load())
+
+    @cached_property
+    def working(self) -> np.ndarray:
+        """`pixels` at the size at which people are looked for: reduced by a whole factor to about 720p."""
+        return self.turn(shrink(self.load()))
+
+
+def shrink(image: np.ndarray, max_pixels: int = MAX_WORKING_PIXELS) -> np.ndarray:
+    """Reduces an image by the least whole factor that leaves at most `max_pixels`."""
+    height, width = image.shape[:2]
+    factor = math.ceil(math.sqrt(height * width / max_pixels))
+    if factor == 1:
+        return np.ascontiguousarray(image)
+    size = max(1, width // factor), max(1, height // factor)
+    return cv2.resize(image, size, interpolation=cv2.INTER_AREA)
+
+
+class Pacer:
+    """Lets through moments that are at least `interval` seconds apart."""
+
+    def __init__(self, interval: float) -> None:
+        self._interval = interval
+        self._last = -math.inf
+
+    def admits(self, time: float) -> bool:
+        if time - self._last < self._interval - 1e-6:
+            return False
+        self._last = time
+        return True
+
+
+def read_frames(source: PathLike, *, frame_rate: float = FRAME_RATE) -> Generator[Frame, None, None]:
+    """Yields the frames of a video, upright, deinterlaced and with square pixels.
+
+    Args:
+        source: a video file, or a folder of images, which are read in natural order.
+        frame_rate: frames a second, where the source has no timestamps.
+
+    Raises:
+        UnusableVideo: maybe after some frames, as when the file is damaged midway.
     """
     with _reading(source) as path:
         if path.is_dir():
             yield from _read_images(path, frame_rate)
         else:
-            with open_video(path) as (container, stream):
+            with _open_video(path) as (container, stream):
                 yield from _read_video(container, stream, path, frame_rate)
 
 
-def count_frames(source: Source) -> int:
+def count_frames(source: PathLike) -> int:
     """How many frames to expect; 0 if the file doesn't say."""
     with _reading(source) as path:
         if path.is_dir():
             return len(list_images(path))
-        with open_video(path) as (container, stream):
+        with _open_video(path) as (container, stream):
             return _declared_frames(container, stream)
 
 
@@ -78,7 +156,7 @@ def read_image(path: Path, decode: Callable[[bytes], np.ndarray] = decode_frame)
 
 
 @contextmanager
-def _reading(source: Source) -> Iterator[Path]:
+def _reading(source: PathLike) -> Iterator[Path]:
     """Lets no `OSError` out, which a caller that is writing would take for a failure of its own."""
     path = Path(source)
     try:
@@ -131,10 +209,10 @@ def _read_video(
             time = clock.time_of(decoded.time)
             yield Frame(index, time, upright.shape, partial(upright.convert, decoded), upright.turn)
     except av.FFmpegError as error:
-        detail = f"Decoding fails after {clock.time:.1f} s. Copy or export it again."
-        raise UnusableVideo("the file is truncated or damaged", detail, path) from error
+        detail = f"Decoding fails after {clock.time:.1f} s. {_COPY_AGAIN}"
+        raise UnusableVideo(DAMAGED, detail, path) from error
     if upright is None:
-        raise UnusableVideo("the file is truncated or damaged", "It holds no whole frame.", path)
+        raise UnusableVideo(DAMAGED, "It holds no whole frame.", path)
 
 
 def _progressive(frames: Iterable["VideoFrame"]) -> Iterator["VideoFrame"]:
@@ -251,3 +329,93 @@ class _Upright:
         if any(self._flips):
             pixels = cv2.flip(pixels, -1 if all(self._flips) else int(self._flips[0]))
         return pixels
+
+
+@contextmanager
+def _open_video(path: Path) -> Iterator[tuple["InputContainer", "VideoStream"]]:
+    """FFmpeg gets an open file and no protocol, so no name and no content can make it fetch anything."""
+    import av
+
+    size = path.stat().st_size
+    if size == 0:
+        raise UnusableVideo("the file is empty", _COPY_AGAIN, path)
+    with path.open("rb") as file:
+        if (declared := _declared_size(file)) > size:
+            detail = f"It ends after {size:,} of at least {declared:,} bytes. {_COPY_AGAIN}"
+            raise UnusableVideo(TRUNCATED, detail, path)
+        file.seek(0)
+        try:
+            container = av.open(
+                file, "r", container_options={"format_whitelist": _FORMATS, "protocol_whitelist": "none"}
+            )
+        except (av.FFmpegError, OSError) as error:
+            raise _explain(file, path) from error
+        with container:
+            yield container, _video_stream(container, path)
+
+
+def _video_stream(container: "InputContainer", path: Path) -> "VideoStream":
+    for stream in container.streams.video:
+        if stream.disposition & type(stream.disposition).attached_pic:  # an album's cover
+            continue
+        if stream.codec_context is None:
+            raise UnusableVideo("FFmpeg has no decoder for its video", "Export it as H.264.", path)
+        return stream
+    raise UnusableVideo(AUDIO_ONLY if container.streams.audio else "it holds no video", source=path)
+
+
+def _explain(file: IO[bytes], path: Path) -> UnusableVideo:
+    file.seek(4)
+    if file.read(4) in _MP4_BOXES:
+        detail = f"Its index is missing, as when a recording or a copy is cut short. {_COPY_AGAIN}"
+        return UnusableVideo(DAMAGED, detail, path)
+    return UnusableVideo(NOT_A_VIDEO, "Give an MP4, MOV, AVI or MKV file, or a folder of frames.", path)
+
+
+def _declared_size(file: IO[bytes]) -> int:
+    """The bytes that the file's own headers promise. FFmpeg plays a shorter file without complaint."""
+    start = file.read(8)
+    if start.startswith(_MATROSKA):
+        return _matroska_size(file)
+    if start.startswith(b"RIFF"):
+        return _avi_size(file)
+    return _mp4_size(file) if start[4:] in _MP4_BOXES else 0
+
+
+def _read_at(file: IO[bytes], position: int, length: int) -> bytes:
+    file.seek(min(position, 2**40))
+    return file.read(length).ljust(length, b"\0")
+
+
+def _avi_size(file: IO[bytes]) -> int:
+    end = 0
+    while True:  # past 1 GB there are several chunks
+        kind, length = struct.unpack("<4sI", _read_at(file, end + end % 2, 8))
+        if kind != b"RIFF" or length in (0, 2**32 - 1):  # a file written to a pipe has no length
+            return end
+        end += end % 2 + 8 + length
+
+
+def _mp4_size(file: IO[bytes]) -> int:
+    end = promised = 0
+    while True:
+        length, kind, long_length = struct.unpack(">I4sQ", _read_at(file, end, 16))
+        length = long_length if length == 1 else length
+        if length < 8:
+            return promised
+        end += length
+        if kind in _MP4_BOXES:  # some cameras append bytes of their own
+            promised = end
+
+
+def _matroska_size(file: IO[bytes]) -> int:
+    end = 0
+    for _ in ("header", "segment"):
+        field = _read_at(file, end + 4, 8)
+        width = min(9 - field[0].bit_length(), 8)
+        unknown = 2 ** (7 * width) - 1
+        length = int.from_bytes(field[:width]) & unknown
+        if length == unknown:  # a live recording
+            return 0
+        end += 4 + width + length
+    return end

@@ -1,10 +1,10 @@
-"""From frames to sightings: masks, tracks, alignment and judgement in one pass."""
+"""From frames to sightings in one pass, and from a data set's video to one walk for a store."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -12,30 +12,40 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+from gaitfast.core.files import PathLike
 from gaitfast.core.progress import Progress, silent
 from gaitfast.errors import GaitfastError
-from gaitfast.video.decoding import count_frames, read_frames
-from gaitfast.video.errors import UnusableVideo
-from gaitfast.video.figures import cut_figures
-from gaitfast.video.footage import Footage, Moment
-from gaitfast.video.frames import Frame, Pacer, shrink
+from gaitfast.imaging import limits
+from gaitfast.imaging.align import MIN_FRAMES, TOO_SHORT, assemble_walk
+from gaitfast.imaging.skips import Skip
+from gaitfast.imaging.walks import Outcome
+from gaitfast.video.decoding import Frame, Pacer, count_frames, read_frames, shrink
+from gaitfast.video.judging import Judge
 from gaitfast.video.masks import Masker, make_masker
+from gaitfast.video.masks.background import CAMERA_MOVES, VIEW_CHANGES
 from gaitfast.video.masks.supplied import SuppliedMasks, as_mask
-from gaitfast.video.options import Source, VideoOptions, empty_room_beside
-from gaitfast.video.sightings import Sighting
-from gaitfast.video.tracking import Track, Tracker
+from gaitfast.video.options import DEFAULT_OPTIONS, UnusableVideo, VideoOptions, empty_room_beside
+from gaitfast.video.sightings import Sighting, cut_out, in_view_at_once
+from gaitfast.video.tracking import Tracker, Trail
 
 MAX_FRAME_RATE = 40  # gait data sets have 15 to 30 frames a second, so faster video is thinned
 NOBODY = "nobody was found in it"
-_DEFAULTS = VideoOptions()
+
+MAX_RIVAL = 0.6  # of the walker's prominence that a passer-by may have
+SEVERAL = "several people walk in it, and none stands out"
 
 
 def follow_people(
-    source: Source, options: VideoOptions = _DEFAULTS, *, progress: Progress = silent
+    source: PathLike, options: VideoOptions = DEFAULT_OPTIONS, *, progress: Progress = silent
 ) -> Iterator[Sighting]:
-    """Every person in every frame of a video file or a folder of frames, in constant memory.
+    """Yields every person in every frame, in constant memory.
 
     Each track's sightings come in order, in bursts, and tracks take turns.
+
+    Args:
+        source: a video file, or a folder of frames.
+        options: how people are found.
+        progress: is called with the stage, the frames done and their total.
 
     Raises:
         UnusableVideo: maybe after some sightings, as when the camera moves midway; or at the end, if
@@ -44,10 +54,8 @@ def follow_people(
     total = count_frames(source)
     if options.models_background and options.background is None:
         options = replace(options, background=empty_room_beside(Path(source)))
-    masker, frames = (
-        make_masker(options, Path(source)),
-        partial(read_frames, source, frame_rate=options.frame_rate),
-    )
+    masker = make_masker(options, Path(source))
+    frames = partial(read_frames, source, frame_rate=options.frame_rate)
     pipeline, done = _Pipeline(masker), 0
     with _naming(source):
         if masker.preview_seconds:
@@ -72,7 +80,7 @@ class PeopleFollower:
     background model also holds the first 4 seconds back, to learn the scene from them.
     """
 
-    def __init__(self, options: VideoOptions = _DEFAULTS) -> None:
+    def __init__(self, options: VideoOptions = DEFAULT_OPTIONS) -> None:
         self._options = options
         self._pipeline: _Pipeline | None = None
         self._pacer = Pacer(1 / MAX_FRAME_RATE)
@@ -142,33 +150,31 @@ class _Pipeline:
         self.found_anyone = False
         self.rejected: Counter[str | None] = Counter()  # the frames of all that was no person, by fault
         self._tracker = Tracker()
-        self._footage: dict[Track, Footage] = {}
+        self._judges: dict[Trail, Judge] = {}
         self._numbers = count(1)
 
     def process(self, frame: Frame) -> list[Sighting]:
-        figures = cut_figures(frame.working, self.masker.find(frame))
-        steps, ended = self._tracker.step(figures, frame.time)
+        found, ended = self._tracker.step(cut_out(frame, self.masker.find(frame)), frame.time)
         sightings = self._close(ended)
-        for track, box, figure, fault in steps:
-            if track not in self._footage:
+        for trail, raw in found.items():
+            if trail not in self._judges:
                 shape = frame.working.shape[:2]
                 scale = np.tile(np.divide(frame.shape, shape)[::-1], 2)
-                self._footage[track] = Footage(self._numbers, shape, scale)
-            moment = Moment(frame.index, frame.time, box, None if fault else figure, fault)
-            sightings += self._footage[track].add(moment)
+                self._judges[trail] = Judge(self._numbers, shape, scale)
+            sightings += self._judges[trail].add(raw)
         return sightings
 
     def finish(self) -> list[Sighting]:
         self.masker.finish()
-        return self._close(self._tracker.tracks)
+        return self._close(self._tracker.trails)
 
-    def _close(self, tracks: list[Track]) -> list[Sighting]:
+    def _close(self, trails: list[Trail]) -> list[Sighting]:
         sightings = []
-        for track in tracks:
-            footage = self._footage.pop(track)
-            sightings += footage.finish(held_two=track.held_two)
-            if footage.number is None:
-                self.rejected += footage.faults
+        for trail in trails:
+            judge = self._judges.pop(trail)
+            sightings += judge.finish(held_two=trail.held_two)
+            if judge.number is None:
+                self.rejected += judge.faults
             else:
                 self.found_anyone = True
         return sightings
@@ -189,7 +195,7 @@ def _opening(frames: Iterable[Frame], seconds: float) -> Iterator[Frame]:
 
 
 @contextmanager
-def _naming(source: Source) -> Iterator[None]:
+def _naming(source: PathLike) -> Iterator[None]:
     try:
         yield
     except UnusableVideo as error:
@@ -206,3 +212,69 @@ def _explain_nobody(rejected: Counter[str | None], options: VideoOptions) -> str
     if fault is None or rejected.total() < 10:
         return "Whatever appears is in view for too short a time to judge."
     return f"What does appear is {fault} in most frames. A walker must be in view from head to foot."
+
+
+@dataclass
+class _Candidate:
+    usable: list[Sighting] = field(default_factory=list)
+    faults: list[tuple[int, str]] = field(default_factory=list)
+
+    @property
+    def prominence(self) -> float:
+        """The subject of a data set's video is the one who is large in the picture for long."""
+        return sum(sighting.box[3] - sighting.box[1] for sighting in self.usable)
+
+    @property
+    def start(self) -> float:
+        return self.usable[0].time
+
+    @property
+    def end(self) -> float:
+        return self.usable[-1].time
+
+
+def align_video(
+    labels: tuple[str, str, str],
+    source: PathLike,
+    options: VideoOptions = DEFAULT_OPTIONS,
+    *,
+    where: str | None = None,
+    colour: bool = True,
+) -> Outcome:
+    """Aligns the main walker of a video file or a folder of frames. A bad video is a skip, not an error.
+
+    Args:
+        labels: the walk's subject, condition and view.
+        where: the video's name in skips.
+        colour: False gives silhouettes.
+    """
+    where = str(source) if where is None else where
+    try:
+        walker, others = _main_walker(source, options)
+    except UnusableVideo as error:
+        cure = " (try --masks maskrcnn or detr-sam)" * (error.cause in (CAMERA_MOVES, VIEW_CHANGES))
+        return None, [Skip("walk", where, error.cause + cure)]
+    skips = [Skip("frame", f"{where}, frame {frame + 1}", fault) for frame, fault in walker.faults]
+    skips += [Skip("track", where, "not the main walker of its video")] * others
+    if len(walker.usable) < MIN_FRAMES:
+        return None, [*skips, Skip("walk", where, TOO_SHORT)]
+    masks = np.array([sighting.mask for sighting in walker.usable])
+    crops = np.array([sighting.crop for sighting in walker.usable]) if colour else None
+    return assemble_walk(labels, masks, crops), skips
+
+
+def _main_walker(source: PathLike, options: VideoOptions) -> tuple[_Candidate, int]:
+    """The most prominent track, and how many others there are."""
+    tracks: defaultdict[int, _Candidate] = defaultdict(_Candidate)
+    for held, sighting in enumerate(follow_people(source, options)):
+        if held >= limits.MAX_WALK_FRAMES:
+            raise UnusableVideo(f"it is past the limit of {limits.MAX_WALK_FRAMES:,} frames a walk")
+        if sighting.fault is None:
+            tracks[sighting.track].usable.append(sighting)
+        else:
+            tracks[sighting.track].faults.append((sighting.frame, sighting.fault))
+    walker, *others = sorted(tracks.values(), key=lambda track: -track.prominence)
+    rival = MAX_RIVAL * walker.prominence
+    if any(other.prominence > rival and in_view_at_once(other, walker) for other in others):
+        raise UnusableVideo(SEVERAL)
+    return walker, len(others)

@@ -1,13 +1,35 @@
-"""Decides from aligned masks which frames show one person walking.
+"""Aligns a track's sightings, and decides from the aligned masks which of them show one person walking.
 
 Lengths are shares of the height, which is a mask's 64 rows.
 """
 
-from collections import Counter
+from collections import Counter, deque
+from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
-from gaitfast.video.sightings import HIDDEN, MERGED, NOT_A_PERSON, RIGID, STILL
+from gaitfast.imaging.align import MIN_FRAMES, Cutout, crop_cutouts
+from gaitfast.imaging.bodies import NEIGHBOURS, find_bodies
+from gaitfast.ops.native import native
+from gaitfast.video.sightings import (
+    FROM_ALIGNMENT,
+    HIDDEN,
+    MERGED,
+    NOT_A_PERSON,
+    RIGID,
+    SMALL,
+    STILL,
+    RawSighting,
+    Sighting,
+)
+
+BURST = 32  # frames that are judged at once, with NEIGHBOURS more on either side
+MIN_HEIGHT = 32  # working pixels
+MAX_MENDING = 0.08  # of the height; where more is missing, so is the head or a shin
+CROP_SMOOTHING = 0.04  # seconds: evens out the pixel grid, and keeps the bounce of each step
+BOX_SMOOTHING = 0.15
+MAX_HELD = 1000  # sightings of something that hasn't yet proved to be a person
 
 FILL_RANGE = (0.085, 0.33)  # of the mask's square
 MAX_PAIR_FILL = 0.62
@@ -30,11 +52,102 @@ MIN_STRIDE_IN_PLACE = 0.05
 _HEAD, _SKULL, _CHEST, _LEGS, _SHINS = slice(1, 7), slice(3, 7), slice(13, 26), slice(40, 64), slice(48, 58)
 
 
-def faultless(faults: np.ndarray) -> np.ndarray:
+class Judge:
+    """Holds a track's latest sightings until enough have followed to smooth, align and judge them.
+
+    It gives them out once the track has shown a person. The track then takes the next of `numbers`.
+    """
+
+    def __init__(self, numbers: Iterator[int], shape: tuple[int, ...], scale: np.ndarray) -> None:
+        self.number: int | None = None
+        self.faults: Counter[str | None] = Counter()
+        self._numbers, self._shape, self._scale = numbers, shape, scale
+        self._recent: list[RawSighting] = []
+        self._done = 0  # of the recent ones, which stay as the neighbours of later ones
+        self._held: deque[Sighting] = deque(maxlen=MAX_HELD)
+        self._personlike = 0
+
+    def add(self, raw: RawSighting) -> list[Sighting]:
+        self._recent.append(raw)
+        if len(self._recent) < self._done + BURST + NEIGHBOURS:
+            return []
+        sightings = self._release(self._done + BURST)
+        self._recent, self._done = self._recent[-2 * NEIGHBOURS :], NEIGHBOURS
+        return sightings
+
+    def finish(self, *, held_two: bool = False) -> list[Sighting]:
+        if held_two:
+            self._recent = [replace(raw, fault=MERGED) for raw in self._recent]
+        if self._personlike + len(self._recent) < MIN_FRAMES:  # a flicker
+            self.faults.update(raw.fault for raw in self._recent)
+            return []
+        sightings = self._release(len(self._recent))
+        return [*sightings[:-1], replace(sightings[-1], last=True)] if sightings else []
+
+    def _release(self, end: int) -> list[Sighting]:
+        times = np.array([raw.time for raw in self._recent])
+        boxes = _fit_lines(times, np.array([raw.box for raw in self._recent]), BOX_SMOOTHING)[0]
+        boxes = (boxes.clip(0, np.tile(self._shape[::-1], 2)) * self._scale).tolist()
+        judged = self._judge()
+        for index in range(self._done, end):
+            raw = self._recent[index]
+            crop, mask, fault = judged.get(index, (None, None, raw.fault))
+            self.faults[fault] += 1
+            self._personlike += index in judged and fault in (None, STILL, MERGED)
+            self._held.append(Sighting(0, raw.frame, raw.time, tuple(boxes[index]), crop, mask, fault))
+        if self._personlike < MIN_FRAMES:
+            return []
+        self.number = self.number or next(self._numbers)
+        sightings = [replace(sighting, track=self.number) for sighting in self._held]
+        self._held.clear()
+        return sightings
+
+    def _judge(self) -> dict[int, tuple[np.ndarray | None, np.ndarray | None, str | None]]:
+        """The crop, the mask and the fault of each sighting that has no fault yet, by its index."""
+        sound = {index: raw for index, raw in enumerate(self._recent) if not raw.fault}
+        if not sound:
+            return {}
+        times = np.array([raw.time for raw in sound.values()])
+        boxes, faults = _locate(list(sound.values()), self._shape)
+        if (is_whole := _faultless(faults)).any():
+            boxes[is_whole] = _fit_lines(times[is_whole], boxes[is_whole], CROP_SMOOTHING)[0]
+        masks, crops = crop_cutouts(
+            [
+                Cutout(raw.mask, raw.pixels, tuple(box - np.tile(raw.origin, 2)))
+                for raw, box in zip(sound.values(), boxes, strict=True)
+            ]
+        )
+        assert crops is not None
+        masks = masks[:, 0]
+        faults[is_whole] = _outlier_faults(times[is_whole], masks[is_whole], _shape_faults(masks[is_whole]))
+        if (is_whole := _faultless(faults)).any():
+            faults[is_whole] = _motion_faults(times[is_whole], boxes[is_whole], masks[is_whole])
+        return {
+            index: (None, None, fault) if fault else (crop, mask, None)
+            for index, crop, mask, fault in zip(sound, crops, masks, faults, strict=True)
+        }
+
+
+def _locate(sound: list[RawSighting], shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """The boxes that `prepare` would give these sightings, and their faults."""
+    bodies = find_bodies(
+        [native.label_runs(raw.mask) for raw in sound],
+        np.array([raw.origin for raw in sound]),
+        np.tile(shape, (len(sound), 1)),
+    )
+    faults = np.array([FROM_ALIGNMENT[fault] for fault in bodies.faults], object)
+    seen = np.array([raw.box for raw in sound])
+    heights = bodies.boxes[:, 3] - bodies.boxes[:, 1]
+    faults[seen[:, 3] - seen[:, 1] < (1 - MAX_MENDING) * heights] = HIDDEN
+    faults[heights < MIN_HEIGHT] = SMALL
+    return np.where(_faultless(faults)[:, None], bodies.boxes, seen), faults
+
+
+def _faultless(faults: np.ndarray) -> np.ndarray:
     return ~faults.astype(bool)
 
 
-def shape_faults(masks: np.ndarray) -> np.ndarray:
+def _shape_faults(masks: np.ndarray) -> np.ndarray:
     """For each of uint8 `[T, 64, 64]`, None or why it isn't one whole person."""
     solid = masks >= 128
     widths = solid.mean(2)
@@ -67,9 +180,9 @@ def _has_two_heads(solid: np.ndarray) -> np.ndarray:
     return ((runs >= 2) & (span > BUST_HEAD_WIDTH)).sum(1) >= 2
 
 
-def outlier_faults(times: np.ndarray, masks: np.ndarray, faults: np.ndarray) -> np.ndarray:
-    """Adds to `shape_faults` the frames that pass by chance, or whose trunk is unlike its neighbours'."""
-    is_sound = faultless(faults)
+def _outlier_faults(times: np.ndarray, masks: np.ndarray, faults: np.ndarray) -> np.ndarray:
+    """Adds to `_shape_faults` the frames that pass by chance, or whose trunk is unlike its neighbours'."""
+    is_sound = _faultless(faults)
     if is_sound.any():
         near = _nearness(times, NEIGHBOUR_SECONDS)
         trunks = masks[:, : _LEGS.start].reshape(len(masks), -1).astype(np.float32)
@@ -83,11 +196,11 @@ def outlier_faults(times: np.ndarray, masks: np.ndarray, faults: np.ndarray) -> 
     return faults
 
 
-def motion_faults(times: np.ndarray, boxes: np.ndarray, masks: np.ndarray) -> np.ndarray:
-    """For each moment, None or why it isn't walking. `boxes` are the alignment's."""
+def _motion_faults(times: np.ndarray, boxes: np.ndarray, masks: np.ndarray) -> np.ndarray:
+    """For each frame, None or why it isn't walking. `boxes` are the alignment's."""
     heights = boxes[:, 3] - boxes[:, 1]
     places = np.column_stack([boxes[:, 0] + heights / 2, boxes[:, 3], heights])
-    across, down, growth = (fit_lines(times, places, 0.3)[1] / heights[:, None]).T
+    across, down, growth = (_fit_lines(times, places, 0.3)[1] / heights[:, None]).T
     travels = (np.hypot(across, down) > MIN_SPEED) | (np.abs(growth) > MIN_GROWTH)
     stride = _strides(times, masks[:, _LEGS])
     faults = np.full(len(times), None)
@@ -96,8 +209,8 @@ def motion_faults(times: np.ndarray, boxes: np.ndarray, masks: np.ndarray) -> np
     return faults
 
 
-def fit_lines(times: np.ndarray, values: np.ndarray, seconds: float) -> tuple[np.ndarray, np.ndarray]:
-    """Smoothed `values` `[T, N]` and their slopes, from a line through the moments within about `seconds`."""
+def _fit_lines(times: np.ndarray, values: np.ndarray, seconds: float) -> tuple[np.ndarray, np.ndarray]:
+    """Smoothed `values` `[T, N]` and their slopes, from a line through the frames within about `seconds`."""
     lags = times - times[:, None]
     weights = _nearness(times, seconds)
     mean_lag = (weights * lags).sum(1, keepdims=True)
@@ -107,13 +220,13 @@ def fit_lines(times: np.ndarray, values: np.ndarray, seconds: float) -> tuple[np
 
 
 def _nearness(times: np.ndarray, seconds: float) -> np.ndarray:
-    """`[T, T]`: each row weighs the moments around its own, and sums to 1."""
+    """`[T, T]`: each row weighs the frames around its own, and sums to 1."""
     weights = np.exp(-0.5 * ((times - times[:, None]) / seconds) ** 2)
     return weights / weights.sum(1, keepdims=True)
 
 
 def _strides(times: np.ndarray, legs: np.ndarray) -> np.ndarray:
-    """How much the legs change within a step before each moment and within one after it: the lesser."""
+    """How much the legs change within a step before each frame and within one after it: the lesser."""
     pictures = legs.reshape(len(legs), -1).astype(np.float32)
     products = pictures @ pictures.T
     energy = products.diagonal()

@@ -1,4 +1,4 @@
-"""How people are found in a video: the options that every command on videos shares."""
+"""How people are found in a video, and the error when they can't be. Loads neither FFmpeg nor torch."""
 
 import math
 import os
@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from gaitfast.core.files import PathLike
+from gaitfast.core.names import printable
 from gaitfast.errors import GaitfastError
 
 if TYPE_CHECKING:
     from gaitfast.video.masks import Masker
-
-Source = str | os.PathLike[str]
 
 VIDEO_SUFFIXES = (
     *(".mp4", ".m4v", ".mov", ".3gp", ".avi", ".mkv", ".webm"),
@@ -31,23 +31,23 @@ class VideoOptions:
     """How people are found.
 
     Attributes:
-        masks: one of `METHODS`, the path of a folder or a video of masks, or a `Masker`. "auto" is the
-            background model, and refuses a camera that moves; "background" only warns of one.
+        masks: "auto", "background", "maskrcnn", "detr-sam", the path of a folder or a video of masks,
+            or a `Masker`. "auto" is the background model, and refuses a camera that moves; "background"
+            only warns of one.
         background: a clip or a picture of the empty scene, for the background model.
         weights: for "maskrcnn", a file; for "detr-sam", a folder that holds `detr` and `sam`.
         frame_rate: of frames that have no times of their own.
         device: where a network runs.
     """
 
-    masks: "Source | Masker" = "auto"
-    background: Source | None = None
-    weights: Source | None = None
+    masks: "PathLike | Masker" = "auto"
+    background: PathLike | None = None
+    weights: PathLike | None = None
     frame_rate: float = FRAME_RATE
     device: str = "auto"
 
     def __post_init__(self) -> None:
-        is_path = isinstance(self.masks, (str, os.PathLike)) and self.masks not in METHODS
-        if is_path and not Path(self.masks).exists():  # type: ignore[arg-type]
+        if self.has_own_masks and not Path(self.masks).exists():  # type: ignore[arg-type]
             raise GaitfastError(
                 f"--masks must be {', '.join(METHODS)} or a path that exists, not '{self.masks}'."
             )
@@ -63,7 +63,16 @@ class VideoOptions:
 
     @property
     def models_background(self) -> bool:
+        """Whether the background model makes the masks."""
         return self.masks in ("auto", "background")
+
+    @property
+    def has_own_masks(self) -> bool:
+        """Whether `masks` is the path of one video's masks."""
+        return isinstance(self.masks, str | os.PathLike) and self.masks not in METHODS
+
+
+DEFAULT_OPTIONS = VideoOptions()
 
 
 def empty_room_beside(video: Path) -> Path | None:
@@ -72,3 +81,20 @@ def empty_room_beside(video: Path) -> Path | None:
         return None
     clip = video.with_name(f"{match[1]}-{EMPTY_ROOM}-{match[3]}")
     return clip if clip.is_file() else None
+
+
+class UnusableVideo(GaitfastError):
+    """A video or a folder of frames that can't be read, or in which nobody can be followed.
+
+    Attributes:
+        cause: what is wrong, worded alike for all such videos.
+        detail: the particulars, and what to do.
+    """
+
+    def __init__(self, cause: str, detail: str = "", source: object = None) -> None:
+        super().__init__(cause, detail, source)
+        self.cause, self.detail, self.source = cause, detail, source
+
+    def __str__(self) -> str:
+        name = printable(str(self.source or "the video"))
+        return f"Can't use {name}: {self.cause}. {self.detail}".rstrip()

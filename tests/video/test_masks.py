@@ -13,10 +13,9 @@ from matplotlib import colormaps
 from gaitfast.errors import GaitfastError
 from gaitfast.imaging.align import Shot, align_walk
 from gaitfast.video import Frame, PeopleFollower, VideoOptions, follow_people, read_frames
-from gaitfast.video.figures import cut_figures
-from gaitfast.video.masks import backdrop as backdrops
-from gaitfast.video.masks import make_masker
+from gaitfast.video.masks import make_masker, scene
 from gaitfast.video.masks.background import BackgroundModel
+from gaitfast.video.sightings import cut_out
 from tests.video.scenes import Walk, backdrop, pictures, write_video
 
 pytest.importorskip("av")
@@ -113,7 +112,7 @@ def test_median_leaves_out_what_is_masked(count):
     left_out = rng.random((count, 9, 11)) < 0.4
     left_out[0] = False
     expected = np.nanquantile(np.where(left_out[..., None], np.nan, images), 0.5, 0, method="lower")
-    assert np.array_equal(backdrops._median(list(images), list(left_out * np.uint8(255))), expected)
+    assert np.array_equal(scene._median(list(images), list(left_out * np.uint8(255))), expected)
 
 
 def test_mask_rcnn_with_random_weights(tmp_path):
@@ -129,9 +128,9 @@ def test_mask_rcnn_with_random_weights(tmp_path):
     torch.save(model.state_dict(), tmp_path / "random.pth")
     masker = make_masker(VideoOptions("maskrcnn", weights=tmp_path / "random.pth", device="cpu"))
     masker.model.transform.min_size, masker.model.rpn._post_nms_top_n["testing"] = (240,), 8
-    people = masker.find(Frame(0, 0.0, (240, 320), backdrop))
+    people = masker.find(frame := Frame(0, 0.0, (240, 320), backdrop))
     assert people.masks.shape == (len(people.boxes), 240, 320) and people.masks.dtype == np.uint8
-    assert len(cut_figures(backdrop(), people)) == len(people.boxes) > 0
+    assert len(cut_out(frame, people)) == len(people.boxes) > 0
 
 
 @pytest.mark.parametrize("method", ["maskrcnn", "detr-sam"])

@@ -15,9 +15,8 @@ from torch import Tensor
 
 from gaitfast.core.devices import choose_device
 from gaitfast.errors import GaitfastError, require
-from gaitfast.video.frames import Frame
-from gaitfast.video.masks.blobs import MIN_HEIGHT
-from gaitfast.video.masks.masker import Masker, People
+from gaitfast.video.decoding import Frame
+from gaitfast.video.masks.masker import MIN_HEIGHT, Masker, People
 
 DETR = "facebook/detr-resnet-50"
 SAM = "facebook/sam2.1-hiera-tiny"

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import cv2
 import numpy as np
 
-from gaitfast.video.masks.blobs import find_blobs
+from gaitfast.video.masks.masker import find_blobs
 from gaitfast.video.masks.pixels import above, contrast, square
 
 DETAIL = 100  # pixels of height that are enough for a crop of 64

@@ -11,12 +11,10 @@ from gaitfast.errors import GaitfastError
 from gaitfast.imaging.images import decode_mask
 from gaitfast.imaging.levels import light_on_black, mask_from
 from gaitfast.imaging.skips import UnusableFrame
-from gaitfast.video.decoding import list_images, read_frames, read_image
-from gaitfast.video.errors import UnusableVideo
-from gaitfast.video.frames import Frame, shrink
-from gaitfast.video.masks.blobs import people_in
-from gaitfast.video.masks.masker import Masker, People
+from gaitfast.video.decoding import Frame, list_images, read_frames, read_image, shrink
+from gaitfast.video.masks.masker import Masker, People, people_in
 from gaitfast.video.masks.pixels import above
+from gaitfast.video.options import UnusableVideo
 
 logger = logging.getLogger(__name__)
 
