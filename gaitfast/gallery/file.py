@@ -82,8 +82,19 @@ def add_walks(path: Path, model: str, walks: Sequence[EnrolledWalk]) -> list[Enr
             path.chmod(PRIVATE)
             create_tables(database)
             database.execute("INSERT INTO model VALUES (?)", (model,))
-        known = {(walk.name, walk.digest) for walk in _contents(database, path, model)[1]}
-        added = [walk for key, walk in {(w.name, w.digest): w for w in walks}.items() if key not in known]
+        owners, added = defaultdict(list), []
+        for walk in _contents(database, path, model)[1]:
+            owners[walk.digest].append(walk.name)
+        for walk in walks:
+            if not owners[walk.digest]:
+                owners[walk.digest].append(walk.name)
+                added.append(walk)
+            elif walk.name not in owners[walk.digest]:
+                raise GaitfastError(
+                    f"A walk given for {walk.name!r} is in {path} already, as {owners[walk.digest][0]!r}. "
+                    "One walk can't be two people's, so nothing was enrolled. Check the sources, or take "
+                    "the wrong name out with `gaitfast gallery remove`."
+                )
         _insert(database, model, added)
     return added
 

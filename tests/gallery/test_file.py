@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 
 from gaitfast.errors import GaitfastError
+from gaitfast.gallery import file
 from gaitfast.gallery.file import EnrolledWalk, Person, add_walks, list_people, read_walks, remove_person
 from gaitfast.gallery.names import clean_name, shown
 
@@ -23,11 +24,12 @@ fork = multiprocessing.get_context("fork")
 
 
 def walk(name, number=0, size=4000):
-    return EnrolledWalk(name, f"{number:032x}", 20 + number, random.Random(f"{name}{number}").randbytes(size))
+    rng = random.Random(f"{name}{number}")
+    return EnrolledWalk(name, rng.randbytes(16).hex(), 20 + number, rng.randbytes(size))
 
 
 def files(folder):
-    return {file.name: file.read_bytes() for file in folder.iterdir()}
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
 
 
 @pytest.fixture
@@ -41,6 +43,14 @@ def test_walks_add_up_but_never_double(gallery):
     assert add_walks(gallery, MODEL, [walk("Bo"), walk("Bo", 2), walk("Bo", 2)]) == [walk("Bo", 2)]
     assert list_people(gallery) == [Person("Ann", 2, 41), Person("Bo", 2, 42)]
     assert list(files(gallery.parent)) == [gallery.name]
+
+
+def test_a_gallery_that_has_one_walk_under_two_names_still_works(gallery):
+    twice = walk("Ann")._replace(name="Cy")
+    with file.transaction(gallery, write=True) as database:
+        file._insert(database, MODEL, [twice])
+    assert add_walks(gallery, MODEL, [twice, walk("Cy")]) == [walk("Cy")]
+    assert remove_person(gallery, "Cy") == 2
 
 
 def test_only_its_owner_can_read_it(gallery, tmp_path):
@@ -187,7 +197,7 @@ def test_processes_and_threads_may_write_at_once(tmp_path):
         process.start()
     for process in processes:
         process.join()
-    assert sorted(read_walks(path)) == [walk(name, number) for name in "ABCD" for number in range(8)]
+    assert sorted(read_walks(path)) == sorted(walk(name, number) for name in "ABCD" for number in range(8))
 
 
 @pytest.mark.parametrize(

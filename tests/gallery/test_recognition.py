@@ -128,6 +128,16 @@ def test_the_same_walk_is_enrolled_once_whatever_its_path(run, gallery, silhouet
     assert [person.walks for person in list_people(gallery)] == [2]
 
 
+@pytest.mark.parametrize("copy", [shutil.copytree, shutil.copy])
+def test_one_walk_is_refused_under_a_second_name(copy, run, gallery, silhouettes, video, tmp_path):
+    source = video(ANN) if copy is shutil.copy else silhouettes(ANN)
+    enroll(run, gallery, "Ann", source)
+    before = gallery.read_bytes()
+    with pytest.raises(GaitfastError, match=r"given for 'Bo' .* already, as 'Ann'"):
+        enroll(run, gallery, "Bo", [silhouettes(BO), copy(source, tmp_path / f"renamed{source.suffix}")])
+    assert gallery.read_bytes() == before
+
+
 def truncated(path, whole):
     path.write_bytes(whole.read_bytes()[: whole.stat().st_size // 2])
 
