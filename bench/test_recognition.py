@@ -16,17 +16,19 @@ import torch
 from gaitfast import ops
 from gaitfast.data import Store, Walk, prepare
 from gaitfast.evaluation import Protocol, load_protocol
-from gaitfast.evaluation.gaitnet import GaitNetRecogniser
+from gaitfast.evaluation.matching import Outcomes, match
 from gaitfast.evaluation.metrics import measure
-from gaitfast.evaluation.mvgsr import MvgsrRecogniser
-from gaitfast.evaluation.outcomes import Outcomes, match
-from gaitfast.evaluation.protocol import ProbeSet
-from gaitfast.evaluation.recogniser import Recogniser
-from gaitfast.evaluation.trials import Trials
-from gaitfast.models.gaitnet import GaitNet
-from gaitfast.models.inference import infer_latents
-from gaitfast.models.mvgsr import Mvgsr, gei_tensor
-from gaitfast.models.settings import GaitNetSettings, MvgsrSettings
+from gaitfast.models.gaitnet.network import GaitNet
+from gaitfast.models.gaitnet.recogniser import GaitNetRecogniser
+from gaitfast.models.gaitnet.settings import GaitNetSettings
+from gaitfast.models.mvgsr.inference import infer_latents
+from gaitfast.models.mvgsr.network import Mvgsr
+from gaitfast.models.mvgsr.recogniser import MvgsrRecogniser
+from gaitfast.models.mvgsr.settings import MvgsrSettings
+from gaitfast.models.recogniser import Recogniser
+from gaitfast.models.views import read_examples
+from gaitfast.protocols.protocol import ProbeSet
+from gaitfast.protocols.trials import Trials
 from gaitfast.runs import Run
 from gaitfast.training import train
 
@@ -41,7 +43,8 @@ def steps_to_cold_energy(run: Run, store: Store) -> list[str]:
     assert isinstance(model, Mvgsr)
     settings, lines = model.settings, []
     for view, name in enumerate(run.record.views):
-        geis = gei_tensor(store.geis[[i for i in test if store.walks[i].view == name], None], settings)
+        walks = np.array([[index] for index in test if store.walks[index].view == name])
+        geis = read_examples(store, walks, settings, "none").images[0]
         targets = model.targets(geis[None], slice(view, view + 1))
         zeros = torch.zeros(len(geis), settings.latent_size)
         sampled, cold = (

@@ -9,9 +9,10 @@ import torch
 
 from bench.peers.styles import STYLES, fastest
 from bench.peers.training import gaitnet_inference, gaitnet_training, mvgsr_training, recognise
-from gaitfast.models.gaitnet import GaitNet
-from gaitfast.models.mvgsr import Mvgsr
-from gaitfast.models.settings import GaitNetSettings, MvgsrSettings
+from gaitfast.models.gaitnet.network import GaitNet
+from gaitfast.models.gaitnet.settings import GaitNetSettings
+from gaitfast.models.mvgsr.network import Mvgsr
+from gaitfast.models.mvgsr.settings import MvgsrSettings
 from gaitfast.training.steps import Clips, Examples, gaitnet_step, make_optimizer, mvgsr_step
 
 VIEWS = 11

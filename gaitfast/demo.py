@@ -5,18 +5,17 @@ from pathlib import Path
 
 import torch
 
-from gaitfast.core.devices import choose_device
+from gaitfast.core.devices import Precision, choose_device
 from gaitfast.core.progress import Progress, silent
 from gaitfast.data import write_synthetic_store
 from gaitfast.evaluation import Evaluation, evaluate
-from gaitfast.models.settings import Method, Precision
 from gaitfast.training import train
 
 PROTOCOL = "synthetic"
 SUBJECTS = 50
 VIEWS = ("054", "090", "126")
 FRAMES = 20
-SETTINGS: dict[Method, dict[str, object]] = {
+SETTINGS: dict[str, dict[str, object]] = {
     "mvgsr": {"steps": 120, "latent_size": 32, "virtual_subjects": 256},
     "gaitnet": {"steps": 200, "width": 8, "clip_frames": 6, "virtual_subjects": 64},
 }

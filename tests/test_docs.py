@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import pytest
 from markdown_it import MarkdownIt
 
-from gaitfast.models import settings
+from gaitfast.models.method import Method
 from tests import toy
 from tests.examples import ROOT, run_python, run_shell
 
@@ -43,14 +43,13 @@ def anchors(page):
 @pytest.fixture
 def toy_training(monkeypatch):
     """Checks an example's settings as they are, and then cuts them down."""
-    validate = settings.validate
+    choose = Method.choose_settings
 
-    def shrink(kind, *arguments):
-        chosen = validate(kind, *arguments)
-        (sizes,) = (toy.SETTINGS[method] for method in toy.METHODS if settings.SETTINGS[method] is kind)
+    def shrink(method, *arguments):
+        chosen, sizes = choose(method, *arguments), toy.SETTINGS.get(method.name, {"steps": 6})
         return replace(chosen, **{name: min(size, getattr(chosen, name)) for name, size in sizes.items()})
 
-    monkeypatch.setattr(settings, "validate", shrink)
+    monkeypatch.setattr(Method, "choose_settings", shrink)
 
 
 def test_every_block_says_what_it_is(page):

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from bench.peers.langevin import Problem, run_chain, view_energies
 from gaitfast import ops
 from gaitfast.core.devices import autocast
-from gaitfast.models.gaitnet import GaitNet
-from gaitfast.models.mvgsr import Mvgsr
+from gaitfast.models.gaitnet.network import GaitNet
+from gaitfast.models.mvgsr.network import Mvgsr
 from gaitfast.training.steps import Clips, Examples, gaitnet_step, make_optimizer
 
 Model = TypeVar("Model", bound=nn.Module)

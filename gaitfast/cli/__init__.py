@@ -5,23 +5,12 @@ Commands import torch and the rest of the package inside their bodies, so that `
 
 import logging
 import sys
+from typing import Annotated
 
 import typer
 
-from gaitfast.cli import (
-    demo,
-    evaluate,
-    export,
-    gallery,
-    generate,
-    info,
-    prepare,
-    reproduce,
-    selftest,
-    swap,
-    track,
-    train,
-)
+import gaitfast
+from gaitfast.cli import experiments, gallery, generate, info, prepare, selftest, track
 from gaitfast.cli.console import NoteHandler
 from gaitfast.errors import GaitfastError
 
@@ -29,18 +18,29 @@ from gaitfast.errors import GaitfastError
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
 )
-app.command()(demo.demo)
-app.command()(info.info)
-app.command()(selftest.selftest)
-app.command()(prepare.prepare)
-app.command()(train.train)
-app.command()(evaluate.evaluate)
-for module in (reproduce, generate, swap, track, gallery, export):
+for command in (
+    *(experiments.demo, info.info, selftest.selftest, prepare.prepare, experiments.train),
+    *(experiments.evaluate, experiments.reproduce, experiments.export),
+    *(generate.rotate, generate.complete, generate.swap),
+):
+    app.command()(command)
+for module in (track, gallery):
     app.add_typer(module.app)
 
 
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        typer.echo(f"gaitfast {gaitfast.__version__}")
+        raise typer.Exit
+
+
 @app.callback()
-def _describe() -> None:
+def _describe(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version and exit."),
+    ] = False,
+) -> None:
     """Fast gait recognition with MvGSR and GaitNet."""
 
 

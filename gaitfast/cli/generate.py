@@ -1,4 +1,4 @@
-"""`gaitfast rotate` and `gaitfast complete`."""
+"""`gaitfast rotate`, `complete` and `swap`."""
 
 import json
 from collections.abc import Sequence
@@ -9,9 +9,8 @@ from typing import Annotated
 import typer
 
 from gaitfast.cli import options
-from gaitfast.cli.console import progress_bars, results
-
-app = typer.Typer()
+from gaitfast.cli.console import print_tables, progress_bars, results
+from gaitfast.core.tables import Table
 
 Run = Annotated[Path, typer.Argument(metavar="RUN", help="A folder made by `gaitfast train mvgsr`.")]
 Source = Annotated[Path, typer.Argument(metavar="SOURCE", help="An image of a face or a GEI, or a store.")]
@@ -22,7 +21,6 @@ Protocol = Annotated[
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 
-@app.command()
 def rotate(
     run: Run,
     source: Source,
@@ -53,7 +51,6 @@ def rotate(
     _print(f"From {result.view} to", "Mean image's", rows, result.folder)
 
 
-@app.command()
 def complete(
     run: Run,
     source: Source,
@@ -97,13 +94,27 @@ def complete(
 
 
 def _print(label: str, baseline: str, rows: Sequence[tuple[str, float, float, float]], folder: str) -> None:
-    from rich import box
-    from rich.table import Column, Table
-
     if rows:
-        figures = (Column(header, justify="right") for header in ("Images", "Error a pixel", baseline))
-        table = Table(label, *figures, box=box.SIMPLE_HEAD)
-        for name, images, error, baseline_error in rows:
-            table.add_row(name, str(images), f"{error:.4f}", f"{baseline_error:.4f}")
-        results.print(table)
+        cells = [[name, str(images), f"{error:.4f}", f"{other:.4f}"] for name, images, error, other in rows]
+        print_tables([Table("Mean error of a pixel", [label, "Images", "Error", baseline], cells)])
     results.print(f"The pictures are in {folder}", soft_wrap=True)
+
+
+def swap(
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="A GaitNet made by `gaitfast train`.")],
+    data: options.Data,
+    picture: Annotated[Path, typer.Argument(metavar="PICTURE", help="The PNG file to write.")],
+    protocol: options.Protocol,
+    appearance: Annotated[
+        str | None, typer.Option(metavar="CONDITION", help="Take appearances from these walks.")
+    ] = None,
+    pose: Annotated[
+        str | None, typer.Option(metavar="CONDITION", help="Take poses from these walks.")
+    ] = None,
+    device: options.Device = "auto",
+) -> None:
+    """Draw each walker's appearance in the others' poses."""
+    from gaitfast.evaluation.swap import write_swap_grid
+
+    write_swap_grid(run, data, picture, protocol=protocol, appearance=appearance, pose=pose, device=device)
+    results.print(f"The grid is in {picture}", soft_wrap=True)

@@ -1,8 +1,12 @@
 """Where a job runs, and in which precision."""
 
+from typing import Literal
+
 import torch
 
 from gaitfast.errors import GaitfastError
+
+Precision = Literal["float32", "bfloat16"]
 
 
 def choose_device(name: str | torch.device = "auto") -> torch.device:

@@ -125,11 +125,11 @@ def gather_rows(rows: Tensor) -> Tensor:
     return rows if size() == 1 else _GatherRows.apply(rows)
 
 
-def replicate(model: Module) -> Module | DistributedDataParallel:
-    """The model with its gradients averaged over the ranks. On GPUs, its batch norms span them too."""
+def replicate(model: Module, shares_batch_norm: bool) -> Module | DistributedDataParallel:
+    """The model with its gradients averaged over the ranks. On GPUs, its batch norms may span them too."""
     if size() == 1:
         return model
-    if next(model.parameters()).is_cuda:
+    if shares_batch_norm and not next(model.parameters()).is_cpu:
         torch.nn.SyncBatchNorm.convert_sync_batchnorm(model)  # in place, and with the same state_dict
     replica = DistributedDataParallel(model)
     replica.broadcast_buffers = False  # MvGSR's are megabytes, and don't change in a step

@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -76,3 +77,24 @@ def check_size(path: Path, most_bytes: int) -> None:
 def contents_checksum(contents: dict[str, Any]) -> int:
     """The CRC-32 of an index's contents, which doesn't depend on how the JSON file is laid out."""
     return zlib.crc32(json.dumps(contents, sort_keys=True, separators=(",", ":")).encode())
+
+
+def check_replaceable(path: Path, opening: bytes) -> None:
+    """Our own files are known by how they open. An empty file holds nothing to lose."""
+    if path.is_file():
+        with path.open("rb") as file:
+            if file.read(len(opening)) in (opening, b""):
+                return
+    if path.exists():
+        raise GaitfastError(f"{path} exists, and isn't an earlier result of this kind. Choose another name.")
+
+
+def write_result(path: Path, contents: bytes, opening: bytes) -> None:
+    check_replaceable(path, opening)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(path, contents)
+
+
+def file_name(*parts: str) -> str:
+    """A name that any file system takes."""
+    return re.sub(r"[^\w.]+", "-", "-".join(parts))[:160]

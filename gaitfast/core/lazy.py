@@ -4,6 +4,7 @@ import ast
 import sys
 from collections.abc import Callable
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ def lazy_names(package: str) -> tuple[Callable[[str], Any], Callable[[], list[st
     def find(name: str) -> Any:
         if name not in module.__all__:
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
-        return getattr(__import__(homes()[name], fromlist=[name]), name)
+        home = homes()[name]
+        return import_module(f"{home}.{name}") if home == package else getattr(import_module(home), name)
 
     return find, lambda: sorted({*vars(module), *module.__all__})

@@ -10,11 +10,11 @@ from torch import Tensor
 
 from gaitfast.data import Store
 from gaitfast.errors import GaitfastError
+from gaitfast.evaluation.matching import Outcomes, match
 from gaitfast.evaluation.metrics import Cells
-from gaitfast.evaluation.outcomes import Outcomes, match
-from gaitfast.evaluation.protocol import Protocol
-from gaitfast.evaluation.recogniser import FeatureStream, Recogniser
-from gaitfast.evaluation.trials import Trials
+from gaitfast.models.recogniser import Recogniser
+from gaitfast.protocols.protocol import Protocol
+from gaitfast.protocols.trials import Trials
 
 logger = logging.getLogger(__name__)
 
@@ -29,8 +29,6 @@ MOST_SUBJECTS = 300  # 8,400 GEIs of OU-MVLP
 class GeiRecogniser(Recogniser):
     """Euclidean distance between GEIs, after a projection [pixels, features] if there is one."""
 
-    scores_are_similarities = True
-
     def __init__(self, device: torch.device, projection: Tensor | None = None) -> None:
         super().__init__(device, "float32")
         self.projection = None if projection is None else projection.to(device)
@@ -44,14 +42,12 @@ class GeiRecogniser(Recogniser):
         differences = torch.cdist(probes - centre, gallery - centre).div_(probes.shape[1] ** 0.5)
         return differences.add_(1).reciprocal_().mul_(2).sub_(1)
 
-    def stream(self, view: str | None = None) -> FeatureStream:
-        raise GaitfastError(
-            "The GEI baselines describe walks in a store only. Train a model for live frames."
-        )
-
-    def _describe(self, store: Store, indices: Sequence[int]) -> Tensor:
-        geis = torch.from_numpy(store.geis[list(indices)]).to(self.device).flatten(1)
+    def embed(self, clips: Tensor, view: str | None = None) -> Tensor:
+        geis = clips.mean(1).flatten(1)
         return geis if self.projection is None else geis @ self.projection
+
+    def describe(self, store: Store, indices: Sequence[int]) -> Tensor:
+        return self.embed(torch.from_numpy(store.geis[list(indices), None]).to(self.device))
 
 
 def fit_projection(store: Store, protocol: Protocol, indices: Sequence[int]) -> Tensor:

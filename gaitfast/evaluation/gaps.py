@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from gaitfast.data import Walk
-from gaitfast.evaluation.labels import is_plain, sample
 from gaitfast.evaluation.metrics import Figure
-from gaitfast.evaluation.protocol import ProbeSet, Protocol
 from gaitfast.evaluation.verification import FALSE_ACCEPT_RATES, pairs_needed, tdr_name
+from gaitfast.protocols.labels import is_plain, sample
+from gaitfast.protocols.protocol import ProbeSet, Protocol
 
 
 def missing_data(protocol: Protocol, walks: Sequence[Walk]) -> list[str]:

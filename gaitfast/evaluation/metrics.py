@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from gaitfast.evaluation.intervals import Estimate, estimate, rising
-from gaitfast.evaluation.outcomes import Outcomes
-from gaitfast.evaluation.trials import POOLED
+from gaitfast.evaluation.matching import Outcomes
 from gaitfast.evaluation.verification import roc_curve, verification_metrics
+from gaitfast.protocols.trials import POOLED
 
 RANKS = (1, 5, 10)
 LONGEST_CMC = 100

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 
 from gaitfast.data import Store
+from gaitfast.evaluation.matching import Outcomes
 from gaitfast.evaluation.metrics import Figure
-from gaitfast.evaluation.outcomes import Outcomes
-from gaitfast.evaluation.protocol import Protocol
+from gaitfast.protocols.protocol import Protocol
 from gaitfast.runs import Run
 
 MISTAKES = 12
@@ -26,7 +26,7 @@ class Mistake:
 
 
 @dataclass(frozen=True)
-class Sources:
+class EvaluationInputs:
     """What an evaluation was made from, which its report shows too."""
 
     run: Run | None  # a baseline has none
@@ -49,7 +49,7 @@ class Evaluation:
     partial: bool  # whether the data lacks subjects, views or conditions of the protocol
     notes: list[str]
     mistakes: list[Mistake] = field(default_factory=list, repr=False)
-    sources: Sources = field(repr=False, compare=False)
+    sources: EvaluationInputs = field(repr=False, compare=False)
 
     @property
     def rank1(self) -> dict[str, float]:

@@ -18,8 +18,9 @@ class Model:
 
     def __init__(self, run: str | os.PathLike[str], device: str | torch.device = "auto") -> None:
         self.run = Run(run)
-        self.needs_colour = _trained_in_colour(self.run) and self.run.record.method == "gaitnet"
+        in_colour = _trained_in_colour(self.run)
         self.recogniser = load_recogniser(self.run, device)
+        self.needs_colour = in_colour and self.recogniser.reads_frames
         self.digest = model_digest(self.run)
 
 

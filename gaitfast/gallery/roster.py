@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from gaitfast.evaluation.calibration import familiarity
-from gaitfast.evaluation.recogniser import Recogniser
 from gaitfast.gallery.file import FEATURE_DTYPE, EnrolledWalk
+from gaitfast.models.recogniser import Recogniser
 
 MOST_COMPARED = 500  # walks; more would tell nothing new about how alike the enrolled people are
 

@@ -7,9 +7,9 @@ import numpy as np
 from torch import Tensor
 
 from gaitfast.errors import GaitfastError
-from gaitfast.evaluation.recogniser import FeatureStream
 from gaitfast.gallery.file import FEATURE_DTYPE, EnrolledWalk
 from gaitfast.gallery.model import Model
+from gaitfast.models.recogniser import FeatureStream
 from gaitfast.video import Sighting, TrackSummary
 
 # Together at least one whole step, at any frame rate.

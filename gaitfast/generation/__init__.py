@@ -1,7 +1,6 @@
-"""MvGSR's generation tasks: turning an image into other views, and filling in its hidden pixels."""
+"""Turns an image into other views, and fills in its hidden pixels, with a model that generates views."""
 
-from gaitfast.generation.completion import completion_errors
-from gaitfast.generation.job import Completion, Rotation, complete, rotate
-from gaitfast.generation.rotation import rotation_errors
+from gaitfast.generation.completion import Completion, complete, completion_errors
+from gaitfast.generation.rotation import Rotation, rotate, rotation_errors
 
 __all__ = ["Completion", "Rotation", "complete", "completion_errors", "rotate", "rotation_errors"]

@@ -1,31 +1,44 @@
 """Completion: the visible pixels give a latent, and the generator draws the hidden ones."""
 
+import os
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from gaitfast.data import Store
+from gaitfast.core.files import PathLike
+from gaitfast.core.progress import Progress, silent
+from gaitfast.core.schema import validate
+from gaitfast.data import Store, Walk
 from gaitfast.errors import GaitfastError
-from gaitfast.generation.loading import load_generators
-from gaitfast.generation.pictures import limit, mark_hidden, to_bytes
+from gaitfast.generation.album import mark_hidden, new_album, to_bytes, walk_name
+from gaitfast.generation.inputs import (
+    choose_view,
+    load_generators,
+    read_picture,
+    read_visible,
+    refuse_options,
+    split_store,
+)
 from gaitfast.generation.rotation import Errors
-from gaitfast.models.inference import infer_shared
-from gaitfast.models.mvgsr import IMAGES_AT_ONCE, Mvgsr, view_numbers
-from gaitfast.models.observations import (
+from gaitfast.models.views import (
+    IMAGES_AT_ONCE,
     MISSING,
+    ImageSettings,
+    ViewGenerator,
     draw_visible,
     group_views,
     observe,
     read_examples,
     read_images,
 )
-from gaitfast.models.settings import MvgsrSettings
+from gaitfast.protocols.protocol import Protocol
 from gaitfast.runs import Run
-from gaitfast.validation import Invalid
+from gaitfast.runs.record import subject_digests
 
 
 class Completed(NamedTuple):
@@ -37,18 +50,16 @@ class Completed(NamedTuple):
     visible: Tensor  # bool [B, 1, 64, 64]
     filled: Tensor  # the originals where they are visible
 
-    def columns(self, settings: MvgsrSettings) -> list[Tensor]:
+    def columns(self, settings: ImageSettings) -> list[Tensor]:
         """Pictures of the images as seen, as completed and as they are."""
         originals = to_bytes(self.originals, settings)
         return [mark_hidden(originals, self.visible), to_bytes(self.filled, settings), originals]
 
 
-def choose_occlusion(settings: MvgsrSettings, pattern: str | None) -> str:
+def choose_occlusion(settings: ImageSettings, pattern: str | None) -> str:
     """The pattern asked for, or else the one that the model trained with."""
-    try:
-        pattern = settings.occlusion if pattern is None else replace(settings, occlusion=pattern).occlusion
-    except Invalid as error:
-        raise GaitfastError(f"That is not a pattern ({error}).") from error
+    pattern = settings.occlusion if pattern is None else pattern
+    validate(ImageSettings, {"occlusion": pattern}, "That is not a pattern")
     if pattern == "none":
         raise GaitfastError(
             "Nothing is hidden. Give an occlusion such as R0.5, R0.9 or B20 or, for an image file, a mask."
@@ -56,30 +67,30 @@ def choose_occlusion(settings: MvgsrSettings, pattern: str | None) -> str:
     return pattern
 
 
-def _fill(model: Mvgsr, z: Tensor, view: int, originals: Tensor, visible: Tensor) -> Tensor:
-    return torch.where(visible, originals, limit(model.generate(z, view).cpu(), model.settings))
+def _fill(model: ViewGenerator, z: Tensor, view: int, originals: Tensor, visible: Tensor) -> Tensor:
+    return torch.where(visible, originals, model.generate(z, view))
 
 
 @torch.no_grad()
-def complete_images(model: Mvgsr, images: Tensor, visible: Tensor, view: int) -> Tensor:
+def complete_images(model: ViewGenerator, images: Tensor, visible: Tensor, view: int) -> Tensor:
     """Fills in images [B, C, 64, 64] of one view, each from its own visible pixels, bool [B, 1, 64, 64]."""
-    z = infer_shared(model, observe(images[None], visible[None], model.settings), [view])
+    z = model.infer(observe(images[None], visible[None], model.settings), [view])
     return _fill(model, z, view, images, visible)
 
 
 @torch.no_grad()
 def complete_walks(
-    model: Mvgsr, views: Sequence[str], store: Store, indices: Sequence[int], pattern: str, together: bool
+    model: ViewGenerator, store: Store, indices: Sequence[int], pattern: str, together: bool
 ) -> Iterator[Completed]:
     """With `together`, a subject's views in one condition share their latent, as they do in training."""
     settings = model.settings
     present = sorted({store.walks[index].view for index in indices})
     for names in [present] if together else [[name] for name in present]:
-        numbers = view_numbers(views, names)
+        numbers = model.view_numbers(names)
         examples = group_views(store, (index for index in indices if store.walks[index].view in names), names)
         for start in range(0, len(examples), IMAGES_AT_ONCE):
             rows = examples[start : start + IMAGES_AT_ONCE]
-            z = infer_shared(model, read_examples(store, rows, settings, pattern), numbers)
+            z = model.infer(read_examples(store, rows, settings, pattern), numbers)
             for view, column in zip(numbers, rows.T, strict=True):
                 if (found := np.flatnonzero(column != MISSING)).size:
                     walks = column[found].tolist()
@@ -92,7 +103,7 @@ def complete_walks(
 class CompletionTally:
     """Mean absolute differences from the true hidden pixels, of generated ones and of the mean image's."""
 
-    def __init__(self, model: Mvgsr) -> None:
+    def __init__(self, model: ViewGenerator) -> None:
         self.means = model.mean_images.cpu()
         self.error = self.baseline = 0.0
         self.pixels = self.images = 0
@@ -113,8 +124,8 @@ class CompletionTally:
 
 
 def completion_errors(
-    run: Run,
-    store: Store,
+    run: PathLike,
+    store: PathLike,
     indices: Sequence[int],
     *,
     occlusion: str | None = None,
@@ -131,11 +142,110 @@ def completion_errors(
         The number of `images`; the mean absolute `error` of a hidden pixel; and `mean_fill_error`, the same
         when the hole is filled from the mean of that view's visible training pixels.
     """
+    run, store = Run(run), Store(store)
     run.check_store(store)
     model = load_generators(run, device)
     pattern, tally = choose_occlusion(model.settings, occlusion), CompletionTally(model)
     if not indices:
         raise GaitfastError(f"There are no images to complete in {store.path}.")
-    for completed in complete_walks(model, run.record.views, store, indices, pattern, together):
+    for completed in complete_walks(model, store, indices, pattern, together):
         tally.add(completed)
     return tally.errors()
+
+
+@dataclass(frozen=True)
+class Completion:
+    folder: str
+    images: int
+    occlusion: str | None  # None for a mask of the user's, under which the truth isn't known
+    error: float | None = None  # as `completion_errors` gives them
+    mean_fill_error: float | None = None
+
+
+def complete(
+    run: PathLike,
+    source: PathLike,
+    out: PathLike,
+    *,
+    mask: PathLike | None = None,
+    occlusion: str | None = None,
+    view: str | None = None,
+    held_out: bool = False,
+    protocol: PathLike | Protocol | None = None,
+    device: str | torch.device = "auto",
+    progress: Progress = silent,
+) -> Completion:
+    """Fills in hidden pixels, and writes the results as PNGs in the new folder `out`.
+
+    Args:
+        source: an image file; or the store that trained the run, whose training images are completed.
+        mask: for a file, an image of its size that is white where the file is to be filled in.
+        occlusion: without a mask, the pattern that hides pixels. By default the run's.
+        view: a file's. By default the one with the lowest energy.
+        held_out: complete a store's test images instead, each from its own pixels alone.
+        protocol: splits a store's images. By default the one that trained the run.
+    """
+    trained = Run(run)
+    model = load_generators(trained, device)
+    if not Path(source).is_dir():
+        refuse_options("an image file", protocol=protocol, held_out=held_out)
+        return _complete_file(model, Path(source), Path(out), mask, occlusion, view)
+
+    refuse_options("a store", mask=mask, view=view)
+    pattern, tally = choose_occlusion(model.settings, occlusion), CompletionTally(model)
+    store, chosen, training, test = split_store(trained, source, protocol)
+    indices = test if held_out else _own_training_images(trained, store, training)
+    if not indices:
+        raise chosen.misfit(store.walks, "no test images")
+    model.view_numbers(sorted({store.walks[index].view for index in indices}))
+    with new_album(Path(out), len(indices)) as album:
+        for completed in complete_walks(model, store, indices, pattern, together=not held_out):
+            tally.add(completed)
+            album.show(columns := completed.columns(model.settings))
+            for index, picture in zip(completed.indices, columns[1], strict=True):
+                album.save(walk_name(index, store.walks[index]), picture)
+            progress("Completing", tally.images, len(indices))
+    return _completion(out, pattern, tally)
+
+
+def _complete_file(
+    model: ViewGenerator,
+    file: Path,
+    out: Path,
+    mask: PathLike | None,
+    occlusion: str | None,
+    view: str | None,
+) -> Completion:
+    original, pattern = read_picture(file, model), None
+    if mask is None:
+        pattern = choose_occlusion(model.settings, occlusion)
+        visible = draw_visible(pattern, model.settings.seed, [Walk("", "", "", 1)])
+    else:
+        refuse_options("an image with a mask", occlusion=occlusion)
+        visible = read_visible(Path(mask), file, model)
+    number = choose_view(model, view, original, visible)
+    completed = Completed([], number, original, visible, complete_images(model, original, visible, number))
+    with new_album(out, 1) as album:
+        seen, filled, truth = completed.columns(model.settings)
+        album.show([seen, filled, truth] if pattern else [seen, filled])
+        album.save("completed", filled[0])
+    if pattern is None:
+        return Completion(os.fspath(out), 1, None)
+    tally = CompletionTally(model)
+    tally.add(completed)
+    return _completion(out, pattern, tally)
+
+
+def _completion(out: PathLike, pattern: str, tally: CompletionTally) -> Completion:
+    errors = tally.errors()
+    return Completion(os.fspath(out), tally.images, pattern, errors["error"], errors["mean_fill_error"])
+
+
+def _own_training_images(run: Run, store: Store, training: Sequence[int]) -> list[int]:
+    indices = [index for index in training if store.walks[index].subject not in run.record.validation]
+    if subject_digests(store, indices) != run.record.subjects:
+        raise GaitfastError(
+            f"{run.path} wasn't trained on these images of {store.path}. Give the store and the protocol "
+            "that trained it, or complete held-out images."
+        )
+    return indices

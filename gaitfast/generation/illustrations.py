@@ -6,23 +6,20 @@ import numpy as np
 import torch
 
 from gaitfast.data import Store
+from gaitfast.generation.album import side_by_side, spread, stack_strips
 from gaitfast.generation.completion import complete_walks
-from gaitfast.generation.pictures import side_by_side, spread, stack_strips
 from gaitfast.generation.rotation import rotate_pairs
-from gaitfast.models.mvgsr import Mvgsr
-from gaitfast.models.observations import MISSING, group_views
+from gaitfast.models.views import MISSING, ViewGenerator, group_views
 
 ROWS = 6
 
 
-def illustrate(
-    model: Mvgsr, views: Sequence[str], store: Store, indices: Sequence[int]
-) -> dict[str, np.ndarray]:
-    """Pictures by caption, from a few of these walks or faces."""
-    known = [index for index in indices if store.walks[index].view in views]
-    if not known:
+def illustrate(model: ViewGenerator, store: Store, indices: Sequence[int]) -> dict[str, np.ndarray]:
+    """Pictures by caption, from a few of these walks or faces, which are in views that the model knows."""
+    if not indices:
         return {}
-    examples = group_views(store, known, views)
+    views = model.views
+    examples = group_views(store, indices, views)
     examples = examples[spread(len(examples), ROWS)]
     pictures, sources = _rotations(model, store, examples)
     originals = ", ".join(views[source] for source in sources)
@@ -33,7 +30,7 @@ def illustrate(
     found = {caption: pictures}
     if (pattern := model.settings.occlusion) != "none":
         shown = [int(row[source]) for row, source in zip(examples, sources, strict=True)]
-        completed = complete_walks(model, views, store, shown, pattern, together=False)
+        completed = complete_walks(model, store, shown, pattern, together=False)
         strips = torch.cat([side_by_side(block.columns(model.settings)) for block in completed])
         found[f"Each row has an image hidden by {pattern}, its completion and the truth."] = stack_strips(
             strips
@@ -41,7 +38,7 @@ def illustrate(
     return found
 
 
-def _rotations(model: Mvgsr, store: Store, examples: np.ndarray) -> tuple[np.ndarray, list[int]]:
+def _rotations(model: ViewGenerator, store: Store, examples: np.ndarray) -> tuple[np.ndarray, list[int]]:
     """The picture, and each row's source view. The views take turns."""
     strips, sources, targets = [], [], range(examples.shape[1])
     for turn, row in enumerate(examples):

@@ -1,1 +1,1 @@
-"""Thin modules over the ops, and their settings."""
+"""The `Method` contract, what methods share, and one folder for each method."""

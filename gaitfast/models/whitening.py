@@ -1,15 +1,10 @@
-"""MvGSR's learned distance: differences count less in the directions in which one subject's walks vary."""
+"""Shrinks the directions in which one person's walks differ, such as view, clothes and speed."""
 
 import torch
 from torch import Tensor, nn
 
-from gaitfast.models.observations import SIDE
-from gaitfast.models.settings import MvgsrSettings
-
-STRIPS = 8  # compared separately, so that a bag spoils only the rows that it covers
-CELL = (2, 4)  # pixels that are averaged into one feature
-# How far each scatter matrix is drawn towards a multiple of the identity.
-LATENT_SHRINKAGE, IMAGE_SHRINKAGE = 0.5, 0.1
+DIRECTIONS = 128
+FLOOR = 0.005  # of all the variance within subjects; directions with much less are left alone
 
 
 def within_subjects(features: Tensor, subjects: Tensor) -> Tensor:
@@ -18,7 +13,32 @@ def within_subjects(features: Tensor, subjects: Tensor) -> Tensor:
     return features - same @ ((same / same.sum(0).clamp(min=1)).T @ features)
 
 
-class Whitening(nn.Module):
+class LowRankWhitening(nn.Module):
+    """Centres features of length 1, and whitens them by the covariance within subjects."""
+
+    mean: Tensor  # [D]
+    directions: Tensor  # [K, D], orthogonal; a row's squared length is the share that is taken out
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(size))
+        self.register_buffer("directions", torch.zeros(min(DIRECTIONS, size), size))
+
+    def forward(self, features: Tensor) -> Tensor:
+        centred = features - self.mean
+        return nn.functional.normalize(centred - centred @ self.directions.T @ self.directions)
+
+    def fit(self, features: Tensor, labels: Tensor) -> None:
+        """`features` is [N, D], and `labels` [N] numbers the subjects."""
+        within = within_subjects(features.double(), labels)
+        _, lengths, directions = torch.linalg.svd(within, full_matrices=False)
+        variances = lengths.square() / lengths.square().sum().clamp(min=1e-12)
+        scaled = (directions * (1 - (1 + variances / FLOOR).rsqrt()).sqrt()[:, None])[: len(self.directions)]
+        self.mean.copy_(features.mean(0))
+        self.directions.zero_()[: len(scaled)] = scaled
+
+
+class PartWhitening(nn.Module):
     """Whitens each part of a feature by its scatter within subjects, and gives all parts one length."""
 
     means: Tensor  # [parts, 1, size]
@@ -47,21 +67,3 @@ class Whitening(nn.Module):
 
     def _parts(self, features: Tensor) -> Tensor:
         return features.unflatten(1, (len(self.means), -1)).transpose(0, 1)
-
-
-class WhitenedSpace(nn.Module):
-    """The whitening of latents, and of each view's generated images."""
-
-    offsets: Tensor  # [V, d]: how latents inferred from each view differ from all latents, on average
-
-    def __init__(self, settings: MvgsrSettings, views: int, channels: int) -> None:
-        super().__init__()
-        self.columns = SIDE // 2 if settings.mirror else SIDE  # a mirrored GEI's halves are alike
-        size = channels * SIDE * self.columns // (STRIPS * CELL[0] * CELL[1])
-        self.register_buffer("offsets", torch.zeros(views, settings.latent_size))
-        self.latents = Whitening(1, settings.latent_size, LATENT_SHRINKAGE)
-        self.images = nn.ModuleList(Whitening(STRIPS, size, IMAGE_SHRINKAGE) for _ in range(views))
-
-    def cells(self, images: Tensor) -> Tensor:
-        """The features of images [N, C, 64, 64], row by row."""
-        return nn.functional.avg_pool2d(images[..., : self.columns], CELL).transpose(1, 2).flatten(1)

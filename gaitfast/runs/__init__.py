@@ -3,7 +3,8 @@
 docs/runs.md specifies the format. Every later release must open the runs that this one writes.
 """
 
-from gaitfast.runs.record import Record, subject_digests, walk_digest
-from gaitfast.runs.run import Run, claim_run, older_settings
+from gaitfast.runs.loading import Embedder, load, load_recogniser
+from gaitfast.runs.record import Record
+from gaitfast.runs.run import Run
 
-__all__ = ["Record", "Run", "claim_run", "older_settings", "subject_digests", "walk_digest"]
+__all__ = ["Embedder", "Record", "Run", "load", "load_recogniser"]

@@ -4,43 +4,36 @@ import hashlib
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Annotated, Any
 
+from torch import nn
+
+from gaitfast.core.schema import NOT_EMPTY, Int, Schema, between, validate
 from gaitfast.data import Store
-from gaitfast.models.gaitnet import GaitNet
-from gaitfast.models.mvgsr import Mvgsr
-from gaitfast.models.settings import SETTINGS, GaitNetSettings, Method, MvgsrSettings, Settings
-from gaitfast.validation import NOT_EMPTY, Invalid, Schema, between, from_table
-
-MOST_GENERATORS = 1024
+from gaitfast.models.registry import find_method
+from gaitfast.models.settings import Settings
 
 
-@dataclass(frozen=True, kw_only=True)
 class Record(Schema):
-    method: Method
+    method: str
     settings: Settings
     protocol: str
     preprocessing: dict[str, Any]
-    channels: Annotated[int, between(1, 4)]
-    views: Annotated[list[str], NOT_EMPTY]  # in the order of MvGSR's generators
-    subjects: Annotated[dict[str, str], NOT_EMPTY]  # name: digest, in the order of GaitNet's classes
+    channels: Annotated[Int, between(1, 4)]
+    views: Annotated[list[str], NOT_EMPTY]
+    subjects: Annotated[dict[str, str], NOT_EMPTY]  # name: digest, in the order of their numbers
     validation: dict[str, str]  # the same for the training split's subjects who are held out
     samples: dict[str, str]  # name: `walk_digest` of one walk, which finds the subject under any name
 
     def __post_init__(self) -> None:
-        if schema := SETTINGS.get(str(self.method)):
-            object.__setattr__(self, "settings", from_table(schema, self.settings, "settings."))
-        super().__post_init__()
-        if self.method == "mvgsr" and len(self.views) > MOST_GENERATORS:
-            raise Invalid(f"views: MvGSR takes at most {MOST_GENERATORS}, not {len(self.views)}")
+        if len(self.views) > (most := find_method(self.method).most_views):
+            raise ValueError(f"views: {self.method} takes at most {most}, not {len(self.views)}")
 
-    def build_model(self) -> GaitNet | Mvgsr:
+    def build_model(self) -> nn.Module:
         """The model before training."""
-        if isinstance(self.settings, GaitNetSettings):
-            return GaitNet(self.settings, self.channels, len(self.subjects) + self.settings.virtual_subjects)
-        assert isinstance(self.settings, MvgsrSettings)
-        return Mvgsr(self.settings, len(self.views), self.channels)
+        method = find_method(self.method)
+        return method.build_model(self.settings, self.channels, len(self.views), len(self.subjects))
 
     def differences(self, other: "Record") -> list[str]:
         if self.method != other.method:
@@ -56,6 +49,15 @@ class Record(Schema):
         ):
             found.append("the training data is different")
         return found
+
+
+def read_record(contents: dict[str, Any], version: int, problem: str) -> Record:
+    """From a file of any version. Older ones are brought up to date in memory, and stay as they are."""
+    kind = find_method(str(contents.get("method"))).settings
+    settings = validate(kind, {**kind.added_since(version), **contents.get("settings", {})}, problem)
+    if version == 1:
+        contents = {**contents, "validation": {}, "samples": {}}
+    return validate(Record, {**contents, "settings": settings}, problem)
 
 
 def describe_differences(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> list[str]:

@@ -1,7 +1,6 @@
 """Opens a run, or claims a folder for one."""
 
 import json
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -10,11 +9,14 @@ from pathlib import Path
 import numpy as np
 import torch
 from filelock import FileLock, Timeout
+from torch import nn
 
 from gaitfast.core.files import (
     PARTIAL_SUFFIX,
+    PathLike,
     check_size,
     contents_checksum,
+    refuse_newer,
     sync_folder,
     write_atomically,
     writing,
@@ -22,14 +24,11 @@ from gaitfast.core.files import (
 from gaitfast.core.names import is_litter
 from gaitfast.data import Store
 from gaitfast.errors import GaitfastError
-from gaitfast.models.gaitnet import GaitNet
-from gaitfast.models.mvgsr import Mvgsr
-from gaitfast.models.settings import Method
+from gaitfast.models.settings import Recipe
+from gaitfast.models.trainer import layout
 from gaitfast.runs.checkpoint import Checkpoint
-from gaitfast.runs.migrations import migrate
-from gaitfast.runs.record import Record, describe_differences
-from gaitfast.runs.tensors import layout, load_tensors
-from gaitfast.validation import validate
+from gaitfast.runs.record import Record, describe_differences, read_record
+from gaitfast.runs.tensors import load_tensors
 
 FORMAT = "gaitfast-run"
 VERSION = 2
@@ -42,16 +41,27 @@ LEFTOVERS = {LOCK_FILE, RECORD_FILE + PARTIAL_SUFFIX, EVENTS_FILE, "lost+found"}
 
 
 class Run:
-    """A run's folder, opened for reading. `record` says what it was trained from."""
+    """A run's folder, opened for reading. Every function that takes a run's path takes this too.
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    Attributes:
+        path: the folder.
+        record: what the run was trained from, such as its `method`, `settings` and `protocol`.
+    """
+
+    def __init__(self, path: PathLike) -> None:
         self.path = Path(path)
         self.model_file = self.path / "model.safetensors"
         self.checkpoint_file = self.path / "checkpoint.safetensors"
         self.events_file = self.path / EVENTS_FILE
         self.version, self.record = _read_record(self.path)
 
-    def load_model(self, device: str | torch.device = "cpu") -> GaitNet | Mvgsr:
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r})"
+
+    def load_model(self, device: str | torch.device = "cpu") -> nn.Module:
         """The trained model, in eval mode."""
         if not self.model_file.exists():
             raise GaitfastError(f"{self.path} hasn't finished training. Run its train command again.")
@@ -86,12 +96,13 @@ class Run:
             )
 
 
-def older_settings(path: Path, method: Method) -> dict[str, object]:
-    """The settings of the run in this folder, if it is of this method and an earlier version."""
-    if not (path / RECORD_FILE).exists():
+def older_settings(path: Path, method: str, recipe: Recipe) -> dict[str, object]:
+    """The settings of the run in this folder that the command which began it wouldn't choose today."""
+    if not (path / RECORD_FILE).exists() or (run := Run(path)).record.method != method:
         return {}
-    run = Run(path)
-    return asdict(run.record.settings) if run.version < VERSION and run.record.method == method else {}
+    if run.version == 1 and recipe == "default":  # its defaults were different
+        return asdict(run.record.settings)
+    return run.record.settings.added_since(run.version)
 
 
 @contextmanager
@@ -153,13 +164,9 @@ def _read_record(path: Path) -> tuple[int, Record]:
             raise GaitfastError(f"{path} is not a run: another tool wrote its {RECORD_FILE}.")
         if type(version := contents.pop("version", None)) is not int or version < 1:
             raise ValueError("it has no version")
-        if version > VERSION:
-            raise GaitfastError(
-                f"{path} is a run of version {version}, newer than the version {VERSION} that this "
-                "gaitfast reads. Upgrade gaitfast."
-            )
+        refuse_newer(path, "run", version, VERSION)
         if "crc32" in contents and contents.pop("crc32") != contents_checksum(contents):
             raise ValueError("it doesn't match its checksum")
-        return version, validate(Record, migrate(contents, version), f"{file} is damaged")
+        return version, read_record(contents, version, f"{file} is damaged")
     except (ValueError, TypeError, RecursionError) as error:
         raise GaitfastError(f"{file} is damaged ({error}).") from error

@@ -34,11 +34,6 @@ def load_tensors(path: Path) -> dict[str, Tensor]:
     return tensors
 
 
-def layout(tensors: Mapping[str, Tensor]) -> dict[str, tuple[torch.dtype, torch.Size]]:
-    """What the checksum doesn't cover. `load_state_dict` would convert a wrong type in silence."""
-    return {name: (tensor.dtype, tensor.shape) for name, tensor in tensors.items()}
-
-
 def _checksum(tensors: Mapping[str, Tensor]) -> str:
     checksum = 0
     for name in sorted(tensors):

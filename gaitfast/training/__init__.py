@@ -1,5 +1,5 @@
-"""Training: one loop that both methods share."""
+"""Training: one loop that every method shares."""
 
-from gaitfast.training.job import train
+from gaitfast.training.launch import train
 
 __all__ = ["train"]

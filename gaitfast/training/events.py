@@ -1,12 +1,11 @@
 """A run's losses in TensorBoard's format."""
 
-import io
-import time
+import tempfile
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 
 from gaitfast.core.files import writing
 from gaitfast.runs import Run
-from gaitfast.training.schedule import learning_rate
 
 
 class EventLog:
@@ -19,19 +18,20 @@ class EventLog:
         if steps or not run.model_file.exists():  # a finished run may have been parted from its checkpoint
             with writing(run.events_file):
                 run.events_file.write_bytes(b"")  # in place: a running TensorBoard keeps the file open
-        self.append((step, {name: losses[name][row] for name in losses}) for row, step in enumerate(steps))
+        if steps:
+            self.append(
+                (step, {name: losses[name][row] for name in losses}) for row, step in enumerate(steps)
+            )
 
     def append(self, steps: Iterable[tuple[int, Mapping[str, float]]]) -> None:
-        from tensorboard.compat.proto.event_pb2 import Event
-        from tensorboard.summary.writer.record_writer import RecordWriter
+        from torch.utils.tensorboard import SummaryWriter
 
-        records = io.BytesIO()
-        writer = RecordWriter(records)
-        for step, losses in steps:
-            event = Event(wall_time=time.time(), step=step)
-            scalars = {**losses, "learning_rate": learning_rate(self.run.record.settings, step - 1)}
-            for name, value in scalars.items():
-                event.summary.value.add(tag=f"train/{name}", simple_value=value)
-            writer.write(event.SerializeToString())
-        with writing(self.run.events_file), self.run.events_file.open("ab") as file:
-            file.write(records.getbuffer())
+        # The writer names its files after the host and the time. A run has one, whose name is fixed.
+        with writing(self.run.events_file), tempfile.TemporaryDirectory() as folder:
+            with SummaryWriter(folder, max_queue=1000) as writer:
+                for step, losses in steps:
+                    rate = self.run.record.settings.rate_at(step - 1)
+                    for name, value in {**losses, "learning_rate": rate}.items():
+                        writer.add_scalar(f"train/{name}", value, step)
+            with self.run.events_file.open("ab") as file:
+                file.writelines(written.read_bytes() for written in Path(folder).iterdir())

@@ -1,8 +1,12 @@
-"""The training loop that both methods share, with its health checks and checkpoints."""
+"""The training loop of every method, with its health checks, checkpoints and handling of signals."""
 
 import logging
-from collections.abc import Sequence
-from contextlib import closing
+import signal
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from types import FrameType
 
 import numpy as np
 import torch
@@ -11,14 +15,12 @@ from torch import Tensor
 from gaitfast.core import distributed
 from gaitfast.core.progress import Progress, silent
 from gaitfast.errors import GaitfastError
+from gaitfast.models.trainer import Trainer
 from gaitfast.runs import Run
 from gaitfast.runs.checkpoint import Checkpoint, History
 from gaitfast.runs.tensors import save_tensors
 from gaitfast.training.events import EventLog
 from gaitfast.training.loader import prefetch
-from gaitfast.training.schedule import learning_rate
-from gaitfast.training.signals import deferred_signals
-from gaitfast.training.trainer import Trainer
 
 logger = logging.getLogger(__name__)
 
@@ -71,18 +73,18 @@ class Loop:
 
     def _step(self, batch: Sequence[Tensor]) -> None:
         for group in self.trainer.optimizer.param_groups:
-            group["lr"] = group["boost"] * learning_rate(self.settings, self.done)
+            group["lr"] = group["boost"] * self.settings.rate_at(self.done)
         self.unread[self.done + 1] = self.trainer.step(self.done, batch)
         self.done += 1
 
     def _tend(self, save: bool) -> None:
         """Whatever is due between two steps."""
-        calibrate = self.done in self.trainer.calibrations
-        if save or calibrate or self.done % CHECK_EVERY == 0:
+        fit = self.done in self.trainer.fitting_steps
+        if save or fit or self.done % CHECK_EVERY == 0:
             losses = self._read_losses()
-        if calibrate:
+        if fit:
             self._finite_snapshot()
-            self.trainer.calibrate(self.done)
+            self.trainer.fit(self.done)
         if save:
             checkpoint = Checkpoint(self.done, self._finite_snapshot(), self.history)
             distributed.on_first(lambda: checkpoint.save(self.run.checkpoint_file))
@@ -118,3 +120,37 @@ class Loop:
     def _failure(self, step: int, cause: str) -> GaitfastError:
         advice = f", in a new run folder. The checkpoint of step {self.saved} is kept" if self.saved else ""
         return GaitfastError(f"Training stopped at step {step}: {cause}{advice}.")
+
+
+@dataclass
+class Pending:
+    signal: int = 0  # its number, once one has come
+
+
+@contextmanager
+def deferred_signals() -> Iterator[Pending]:
+    """Notes a signal, and acts on it when the block ends. A Ctrl-C after that signal isn't held back.
+
+    Python runs handlers on the main thread only, so on another thread the caller's stay in place.
+    """
+    pending, previous = Pending(), {}
+
+    def note(number: int, frame: FrameType | None) -> None:
+        if pending.signal and number == signal.SIGINT:
+            raise KeyboardInterrupt
+        pending.signal = number
+
+    try:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                if signal.getsignal(number) not in (signal.SIG_IGN, None):  # None can't be put back
+                    previous[number] = signal.signal(number, note)
+        yield pending
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+    if pending.signal:
+        if callable(handler := previous.get(signal.Signals(pending.signal))):
+            handler(pending.signal, None)
+        # An exception, where SIGTERM's default is sudden death, so that the caller's cleanup runs.
+        raise KeyboardInterrupt if pending.signal == signal.SIGINT else SystemExit(128 + pending.signal)

@@ -60,7 +60,7 @@ def test_train_resume_and_evaluate(method, gaitfast, tmp_path):
         ("evaluate nowhere data --protocol casia-a", "nowhere is not a run"),
         ("train mvgsr nowhere run --protocol casia-a", "nowhere is not a prepared store"),
         ("train mvgsr data run --protocol casia-a --device cuda:99", "no device 'cuda:99'"),
-        ("train mvgsr data run --protocol casia-a --set sigma=low", "sigma: must be a finite number"),
+        ("train mvgsr data run --protocol casia-a --set sigma=low", "sigma: must be a valid number"),
         ("train mvgsr data run --protocol casia-a --set seed=3 --seed 4", "--seed"),
         ("train mvgsr data run --protocol casia-a --checkpoint-every 0", "at least 1"),
         ("train mvgsr data data/store.json/run --protocol casia-a", "Not a directory"),

@@ -5,9 +5,10 @@ import torch
 
 from gaitfast.data import Walk
 from gaitfast.errors import GaitfastError
-from gaitfast.evaluation import gaitnet, load_recogniser
+from gaitfast.evaluation import load_recogniser
 from gaitfast.evaluation.swap import ZOOM, write_swap_grid
-from gaitfast.models.gaitnet import central_columns
+from gaitfast.models.gaitnet import recogniser as gaitnet
+from gaitfast.models.gaitnet.network import central_columns
 from tests.toy import PROTOCOL, toy_run, toy_store, toy_walks
 
 
@@ -54,7 +55,7 @@ def test_a_cell_of_the_grid_has_its_rows_appearance_and_its_columns_pose(run, st
 @pytest.mark.parametrize(
     ("name", "options", "cause"),
     [
-        ("old.png", {}, "new file"),
+        ("old.png", {}, "already exists"),
         ("new.txt", {}, r"\.png"),
         ("new.png", {"pose": "cl-01"}, "condition cl-01"),
     ],

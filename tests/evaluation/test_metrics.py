@@ -7,13 +7,13 @@ import torch
 from sklearn.metrics import average_precision_score, roc_curve
 
 from gaitfast.data import Walk
-from gaitfast.evaluation import Protocol, matching, outcomes
+from gaitfast.evaluation import Protocol, matching
 from gaitfast.evaluation.baselines import GeiRecogniser
 from gaitfast.evaluation.intervals import estimate, subject_groups
 from gaitfast.evaluation.metrics import measure, random_precision
 from gaitfast.evaluation.results import worst_mistakes
-from gaitfast.evaluation.trials import Trials
 from gaitfast.evaluation.verification import LEVELS, levels
+from gaitfast.protocols.trials import Trials
 from tests.toy import PROTOCOL
 
 
@@ -37,8 +37,8 @@ class Lookup(GeiRecogniser):
 
 def run(protocol, walks, ranking, likeness):
     trials = Trials(protocol, walks, range(len(walks)))
-    found = outcomes.Outcomes(trials, torch.device("cpu"))
-    outcomes.match(
+    found = matching.Outcomes(trials, torch.device("cpu"))
+    matching.match(
         Lookup(ranking, likeness), found, torch.tensor(trials.probes), torch.tensor(trials.gallery)
     )
     return found
@@ -73,8 +73,8 @@ def test_every_metric_equals_brute_force_and_scikit_learn(seed, gallery_views, m
     ranking, likeness = np.round(random.normal(0.3 * same, 0.2, (2, *same.shape)).clip(-1, 1) * 32) / 32
     probes = {"p": {"conditions": ["p"], "gallery_views": gallery_views}}
     monkeypatch.setattr(matching, "PROBES_AT_ONCE", 7)
-    monkeypatch.setattr(outcomes, "GALLERY_WALKS_AT_ONCE", 70)
-    monkeypatch.setattr(outcomes, "SCORES_IN_CACHE", 200)
+    monkeypatch.setattr(matching, "GALLERY_WALKS_AT_ONCE", 70)
+    monkeypatch.setattr(matching, "SCORES_IN_CACHE", 200)
     figure = measure(
         run(Protocol(name="", train=1, gallery=["g*"], probes=probes), walks, ranking, likeness), "p"
     )

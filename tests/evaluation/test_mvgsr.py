@@ -4,8 +4,9 @@ import torch
 from torch.nn import functional as F
 
 from gaitfast.errors import GaitfastError
-from gaitfast.evaluation import load_recogniser, mvgsr
-from gaitfast.evaluation.fusion import fusion_weights
+from gaitfast.evaluation import load_recogniser
+from gaitfast.models.mvgsr import recogniser as mvgsr
+from gaitfast.models.mvgsr.fitting import fusion_weights
 from tests.toy import toy_run, toy_store
 
 RECIPES = {

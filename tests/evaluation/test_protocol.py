@@ -5,8 +5,8 @@ import pytest
 from gaitfast.data import Walk
 from gaitfast.errors import GaitfastError
 from gaitfast.evaluation import load_protocol
-from gaitfast.evaluation.labels import select
-from gaitfast.evaluation.trials import Trials
+from gaitfast.protocols.labels import select
+from gaitfast.protocols.trials import Trials
 from tests.toy import toy_walks
 
 VALID = 'train = ["x", "2..3"]\ngallery = ["a"]\nprobes.p = { conditions = ["b"], gallery_views = "all" }\n'

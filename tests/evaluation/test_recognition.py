@@ -4,7 +4,8 @@ import pytest
 import torch
 
 from gaitfast.errors import GaitfastError
-from gaitfast.evaluation import best_matches, evaluate, gaitnet, load_recogniser, matching
+from gaitfast.evaluation import best_matches, evaluate, load_recogniser, matching
+from gaitfast.models.gaitnet import recogniser as gaitnet
 from tests.toy import METHODS, PROTOCOL, toy_run, toy_store, toy_walks
 
 

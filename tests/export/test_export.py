@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 from gaitfast.cli import app
 from gaitfast.errors import GaitfastError
 from gaitfast.evaluation import load_recogniser
-from gaitfast.export import export_onnx, graph
+from gaitfast.export import _OnnxLstm, export_onnx
 from gaitfast.runs import Run
 from tests.runs.release import FIXTURES
 from tests.toy import toy_run, toy_store, toy_walks
@@ -57,7 +57,7 @@ def test_the_command_exports_a_released_run(onnxruntime, tmp_path):
 
 
 def test_a_graph_that_gives_other_features_is_not_written(onnxruntime, tmp_path, monkeypatch):
-    monkeypatch.setattr(graph._OnnxLstm, "_gates", lambda lstm, name: getattr(lstm, name)[None])
+    monkeypatch.setattr(_OnnxLstm, "_gates", lambda lstm, name: getattr(lstm, name)[None])
     with pytest.raises(GaitfastError, match="features differ"):
         export_onnx(RELEASED / "gaitnet", tmp_path / "a.onnx")
     assert not any(tmp_path.iterdir())
@@ -66,7 +66,7 @@ def test_a_graph_that_gives_other_features_is_not_written(onnxruntime, tmp_path,
 @pytest.mark.parametrize(
     ("method", "name", "cause"),
     [
-        ("mvgsr", "a.onnx", "only GaitNet"),
+        ("mvgsr", "a.onnx", "can't be exported"),
         ("gaitnet", "mine.onnx", "already exists"),
         ("gaitnet", "nowhere/a.onnx", "no folder"),
         ("gaitnet", "a.onnx", r"needs .*onnxscript.* pip install .*\[onnx\]"),

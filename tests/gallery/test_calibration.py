@@ -6,9 +6,8 @@ import pytest
 import torch
 
 from gaitfast.errors import GaitfastError
-from gaitfast.evaluation import load_recogniser
-from gaitfast.evaluation.calibration import calibrate, load_calibration, measuring
-from gaitfast.evaluation.calibration.file import FILE
+from gaitfast.evaluation import calibration, load_recogniser
+from gaitfast.evaluation.calibration import FILE, calibrate, load_calibration
 from gaitfast.gallery import enroll
 from gaitfast.runs import Run
 from gaitfast.runs.tensors import load_tensors, save_tensors
@@ -43,15 +42,15 @@ def test_training_scores_validation_subjects_against_everyone_else(run, stores):
 def test_landmarks_keep_the_spread_of_features_and_match_none():
     features = torch.randn(20, 50) * torch.linspace(0.1, 2, 50)
     features -= features.mean(0)
-    landmarks = measuring._landmarks(features)
+    landmarks = calibration._landmarks(features)
     torch.testing.assert_close(landmarks.T @ landmarks / 32, features.T @ features / 20, atol=1e-4, rtol=0)
     assert torch.cdist(landmarks, features).min() > 0.3 * features.norm(dim=1).min()
 
 
 def test_a_large_store_is_sampled_evenly(stores, monkeypatch):
-    monkeypatch.setattr(measuring, "MOST_WALKS", 64)
+    monkeypatch.setattr(calibration, "MOST_WALKS", 64)
     store = stores["masks"]
-    subjects = [store.walks[index].subject for index in measuring._sample(store, range(96))]
+    subjects = [store.walks[index].subject for index in calibration._sample(store, range(96))]
     assert set(np.unique(subjects, return_counts=True)[1]) == {2} and len(subjects) == 64
 
 

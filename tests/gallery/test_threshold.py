@@ -8,13 +8,14 @@ import torch
 from scipy import stats
 
 from gaitfast.errors import GaitfastError
-from gaitfast.evaluation.calibration import Calibration, Strangers, familiarity
-from gaitfast.evaluation.calibration.measuring import _compare, _landmarks
+from gaitfast.evaluation.calibration import Calibration, Strangers, _compare, _landmarks, familiarity
 from gaitfast.gallery.file import EnrolledWalk
 from gaitfast.gallery.roster import Roster
 from gaitfast.gallery.threshold import CONFIDENCE, choose_threshold, fisher_z, smallest_rate, upper_bound
 
-COSINE = SimpleNamespace(device="cpu", similarity=lambda probes, gallery: probes @ gallery.T)
+COSINE = SimpleNamespace(
+    device="cpu", unseen_look_alike=False, similarity=lambda probes, gallery: probes @ gallery.T
+)
 SIZE, TRAITS = 64, 24
 
 
@@ -28,7 +29,7 @@ def walks_of(people, each, offset=0.0):
 
 def calibration_of(validation=6, training=18, each=10):
     features, unseen = walks_of(validation + training, each), validation * each
-    view = _compare(COSINE, features, np.arange(len(features)) // each, unseen, lift=False)
+    view = _compare(COSINE, features, np.arange(len(features)) // each, unseen)
     landmarks = _landmarks(features[unseen:])
     return Calibration([view], landmarks, familiarity(COSINE, features[:unseen], landmarks))
 

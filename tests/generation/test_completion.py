@@ -9,7 +9,7 @@ from gaitfast.cli import app
 from gaitfast.errors import GaitfastError
 from gaitfast.evaluation import load_protocol
 from gaitfast.generation import complete, completion_errors
-from gaitfast.models.observations import draw_visible
+from gaitfast.models.views import draw_visible
 from tests.generation.faces import FACES, draw_face, face_store
 from tests.toy import PROTOCOL
 

@@ -5,6 +5,7 @@ import pytest
 from gaitfast.errors import GaitfastError
 from gaitfast.evaluation import load_protocol, load_recogniser
 from gaitfast.generation import rotate, rotation_errors
+from gaitfast.generation.illustrations import illustrate
 from tests.generation.faces import FACES, draw_face, face_run, face_store
 from tests.toy import PROTOCOL, contents, toy_run, toy_store, toy_walks
 
@@ -80,7 +81,7 @@ def test_files_are_never_overwritten_and_other_runs_and_stores_are_refused(gait,
     for run, source, out, cause in [
         (gait, walks.path, walks.path, "already exists"),
         (gait, faces.path, tmp_path / "out", "wasn't prepared like"),
-        (toy_run("gaitnet", walks, tmp_path / "run"), walks.path, tmp_path / "out", "Only MvGSR"),
+        (toy_run("gaitnet", walks, tmp_path / "run"), walks.path, tmp_path / "out", "generates no views"),
     ]:
         with pytest.raises(GaitfastError, match=cause):
             rotate(run.path, source, out, protocol=PROTOCOL)
@@ -88,7 +89,7 @@ def test_files_are_never_overwritten_and_other_runs_and_stores_are_refused(gait,
 
 
 def test_reports_get_pictures_of_walks_and_faces(gait, walks, occluded, faces):
-    (picture,) = load_recogniser(gait).illustrations(walks, range(29, 44)).values()
+    (picture,) = illustrate(load_recogniser(gait), walks, range(29, 44)).values()
     assert (picture.shape, picture.dtype) == ((6 * 66, 5 * 66, 3), np.uint8)
-    pictures = load_recogniser(occluded).illustrations(faces, range(9))
+    pictures = illustrate(load_recogniser(occluded), faces, range(9))
     assert [picture.shape[:2] for picture in pictures.values()] == [(3 * 66, 7 * 66), (3 * 66, 3 * 66)]

@@ -2,11 +2,11 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from gaitfast.models.gaitnet import GaitNet
 from gaitfast.models.gaitnet.losses import metric_loss
+from gaitfast.models.gaitnet.network import GaitNet
 from gaitfast.models.gaitnet.rows import pool_clips, pool_walks
-from gaitfast.models.gaitnet.whitening import Whitening
-from gaitfast.models.settings import GaitNetSettings
+from gaitfast.models.gaitnet.settings import GaitNetSettings
+from gaitfast.models.whitening import LowRankWhitening
 from tests.toy import SETTINGS
 
 
@@ -19,7 +19,7 @@ def test_the_losses_are_the_papers_equations(channels, columns):
     model = GaitNet(toy(columns=columns, row_size=0, colour_path=False), channels, 5).eval()
     clips, labels = torch.rand(4, 3, channels, 64, columns), torch.tensor([2, 2, 4, 4])
     t1, t2 = torch.tensor([2, 0]), torch.tensor([1, 2])
-    losses = model(clips, labels, t1, t2)
+    losses, _ = model(clips, labels, t1, t2)
 
     features = [model.encoder(clip) for clip in clips]
     reconstruction = [
@@ -70,7 +70,7 @@ def test_the_other_identity_losses_are_equations_6_and_8(loss, summary):
     model, (clips, labels, t1, t2) = GaitNet(toy(identity_loss=loss), 1, 5).eval(), batch()
     outputs, _ = model.identity.lstm(torch.stack([model.encoder(clip)[:, 5:] for clip in clips]))
     expected = F.cross_entropy(model.identity.classifier(summary(outputs)), labels)
-    torch.testing.assert_close(model(clips, labels, t1, t2)["identity"], expected)
+    torch.testing.assert_close(model(clips, labels, t1, t2)[0]["identity"], expected)
 
 
 @pytest.mark.parametrize(
@@ -86,7 +86,9 @@ def test_the_other_identity_losses_are_equations_6_and_8(loss, summary):
 )
 def test_an_ablation_trains_every_weight_that_it_leaves_unfrozen(changes, absent):
     model = GaitNet(toy(**changes), 3, 5)
-    losses = model(*batch(3))
+    losses, rows = model(*batch(3))
+    if rows is not None:
+        losses["metric"] = metric_loss(rows, batch(3)[1], 0.1)
     assert set(losses) == {"identity", "reconstruction", "similarity", "metric"} - absent
     sum(losses.values()).backward()
     for name, weight in model.named_parameters():
@@ -107,7 +109,7 @@ def test_whitening_removes_a_nuisance_that_unseen_subjects_share():
     labels, views = torch.arange(20).repeat_interleave(2), torch.tensor([-1.0, 1.0]).repeat(20)
     nuisance, offset = torch.randn(2, 64)
     features = F.normalize(torch.randn(20, 64)[labels] + 3 * views[:, None] * nuisance + 3 * offset)
-    whitening = Whitening(64)
+    whitening = LowRankWhitening(64)
     whitening.fit(features[:20], labels[:20])
 
     def across_views(unseen):

@@ -4,10 +4,10 @@ import pytest
 import torch
 
 from gaitfast import ops
-from gaitfast.models.inference import infer_latents
-from gaitfast.models.mvgsr import Mvgsr
-from gaitfast.models.settings import MvgsrSettings
-from gaitfast.models.whitening import Whitening
+from gaitfast.models.mvgsr.inference import infer_latents
+from gaitfast.models.mvgsr.network import Mvgsr
+from gaitfast.models.mvgsr.settings import MvgsrSettings
+from gaitfast.models.whitening import PartWhitening
 from gaitfast.training.steps import Examples, make_optimizer, mvgsr_step
 from tests.toy import SETTINGS, toy_run, toy_store
 
@@ -77,7 +77,7 @@ def test_whitening_discounts_what_varies_within_subjects():
     subjects = torch.arange(40).repeat(4)
     features = torch.randn(40, 16)[subjects] + 0.05 * torch.randn(160, 16)
     features[:, ::8] += 5 * torch.randn(160, 2)
-    whitening = Whitening(2, 8, shrinkage=0.01)
+    whitening = PartWhitening(2, 8, shrinkage=0.01)
 
     def accuracy():
         rows = whitening(features)

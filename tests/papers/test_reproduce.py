@@ -52,7 +52,7 @@ def multi_pie(tmp_path_factory):
 def without_plots(monkeypatch):
     """They take longer than these models do, and have their own tests."""
     for plot in ("cmc_plot", "roc_plot", "training_plots"):
-        monkeypatch.setattr(f"gaitfast.evaluation.report.pictures.{plot}", lambda figures: {})
+        monkeypatch.setattr(f"gaitfast.evaluation.report.plots.{plot}", lambda figures: {})
 
 
 def run(table, data, out, **options):

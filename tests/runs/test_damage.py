@@ -56,7 +56,7 @@ def store(tmp_path):
         ('"version": 1', '"version": true', "damaged"),
         ('"version": 1', '"version": 0', "damaged"),
         ('"gaitfast-run"', '"other"', "another tool"),
-        ('"method": "gaitnet"', '"method": "resnet"', "damaged .*method"),
+        ('"method": "gaitnet"', '"method": "resnet"', "No method 'resnet'"),
         ('"width": 2', '"width": -2', "damaged .*width"),
         ('"width": 2', '"width": 3', "doesn't belong"),
         ('"channels": 1', f'"channels": {2**62}', "damaged .*channels"),

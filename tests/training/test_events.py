@@ -3,7 +3,6 @@ import sys
 import pytest
 
 from gaitfast.errors import GaitfastError
-from gaitfast.training.schedule import learning_rate
 from tests.toy import METHODS, toy_run, toy_store
 from tests.training.test_job import interrupt_at
 
@@ -22,7 +21,7 @@ def watch(path):
 def assert_shows_history(board, run):
     history = run.history()
     steps = history.pop("step").tolist()
-    history["learning_rate"] = [learning_rate(run.record.settings, step - 1) for step in steps]
+    history["learning_rate"] = [run.record.settings.rate_at(step - 1) for step in steps]
     assert steps == list(range(1, run.record.settings.steps + 1))
     assert set(board.Tags()["scalars"]) == {f"train/{name}" for name in history}
     for name, values in history.items():

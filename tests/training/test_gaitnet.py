@@ -1,10 +1,10 @@
 import torch
 
 from gaitfast.data import Walk
-from gaitfast.models.gaitnet import GaitNet
-from gaitfast.models.settings import GaitNetSettings
-from gaitfast.training.gaitnet import GaitNetTrainer, pairable_walks
-from gaitfast.training.virtual import draw_physiques, reshape_bodies
+from gaitfast.models.gaitnet.network import GaitNet
+from gaitfast.models.gaitnet.settings import GaitNetSettings
+from gaitfast.models.gaitnet.trainer import GaitNetTrainer, pairable_walks
+from gaitfast.models.virtual import draw_physiques, reshape_bodies
 from tests.toy import SETTINGS, toy_store
 
 CPU = torch.device("cpu")

@@ -7,10 +7,10 @@ import torch
 from gaitfast import ops
 from gaitfast.errors import GaitfastError
 from gaitfast.evaluation import evaluate
+from gaitfast.models.gaitnet.trainer import GaitNetTrainer
+from gaitfast.models.mvgsr.trainer import MvgsrTrainer
 from gaitfast.runs import Run
 from gaitfast.runs.tensors import load_tensors
-from gaitfast.training.gaitnet import GaitNetTrainer
-from gaitfast.training.mvgsr import MvgsrTrainer
 from tests.toy import METHODS, PROTOCOL, contents, toy_run, toy_store, toy_walks
 
 TRAINERS = {"gaitnet": GaitNetTrainer, "mvgsr": MvgsrTrainer}

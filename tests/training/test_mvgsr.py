@@ -7,11 +7,12 @@ import torch
 from torch.nn import functional as F
 
 from gaitfast.errors import GaitfastError
-from gaitfast.models.mvgsr import Mvgsr
-from gaitfast.models.observations import MISSING
-from gaitfast.models.settings import MvgsrSettings
-from gaitfast.training.examples import ExampleTable
-from gaitfast.training.mvgsr import MvgsrTrainer
+from gaitfast.models.mvgsr.examples import ExampleTable
+from gaitfast.models.mvgsr.network import Mvgsr
+from gaitfast.models.mvgsr.settings import MvgsrSettings
+from gaitfast.models.mvgsr.trainer import MvgsrTrainer
+from gaitfast.models.trainer import TrainingData
+from gaitfast.models.views import MISSING
 from tests.generation.faces import face_run, face_store
 from tests.toy import PROTOCOL, SETTINGS, toy_run, toy_store, toy_walks
 
@@ -50,9 +51,9 @@ def test_fusion_weights_are_fitted_on_subjects_not_yet_trained_on(tmp_path, monk
 def test_held_out_subjects_fit_the_fusion_weights_and_nobody_sits_out(tmp_path):
     store = toy_store(tmp_path / "data")
     model = Mvgsr(MvgsrSettings(**SETTINGS["mvgsr"] | {"batch_size": 99}), 2)
-    trainer = MvgsrTrainer(model, store, range(20), ["000", "090"], PROTOCOL, range(20, 44))
-    assert len(trainer.batch(0).ids) == len(trainer.examples) and trainer.calibrations == {6}
-    trainer.calibrate(6)
+    trainer = MvgsrTrainer(model, TrainingData(store, PROTOCOL, range(20), range(20, 44)))
+    assert len(trainer.batch(0).ids) == len(trainer.examples) and trainer.fitting_steps == {6}
+    trainer.fit(6)
     assert model.fusion_weights.sum() == pytest.approx(1) and model.fusion_weights[2] != 0.5
 
 
@@ -68,7 +69,7 @@ def test_chains_start_at_the_principal_components(tmp_path):
 
 def test_the_paper_recipe_starts_its_chains_at_the_prior_and_takes_its_step(tmp_path):
     model = Mvgsr(replace(MvgsrSettings.paper(), width=1), 2)
-    trainer = MvgsrTrainer(model, toy_store(tmp_path / "data"), range(28), ["000", "090"], PROTOCOL)
+    trainer = MvgsrTrainer(model, TrainingData(toy_store(tmp_path / "data"), PROTOCOL, range(28)))
     assert trainer.chains.shape == (14, 100) and trainer.step_limit == math.inf and model.space is None
     assert trainer.chains.std(0).min() > 0.3  # 14 examples have only 13 principal components
 

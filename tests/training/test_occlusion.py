@@ -6,9 +6,10 @@ import torch
 
 from gaitfast.data import Store
 from gaitfast.errors import GaitfastError
-from gaitfast.models.observations import draw_visible
-from gaitfast.models.settings import MvgsrSettings
-from gaitfast.training.examples import ExampleTable
+from gaitfast.models.mvgsr.examples import ExampleTable
+from gaitfast.models.mvgsr.settings import MvgsrSettings
+from gaitfast.models.registry import find_method
+from gaitfast.models.views import draw_visible
 from tests.generation.faces import FACES, face_run, face_store
 from tests.toy import draw, toy_run, toy_store, toy_walks, write_store
 
@@ -59,4 +60,4 @@ def test_mirrored_and_virtual_examples_keep_their_visible_pixels(tmp_path):
 @pytest.mark.parametrize("pattern", ["R1", "R0.99999", "R0.0", "B64", "B0", "0.5", "r0.5"])
 def test_a_pattern_that_is_not_one_is_refused(pattern):
     with pytest.raises(GaitfastError, match=r"occlusion: must be .*R0\.5"):
-        MvgsrSettings(occlusion=pattern)
+        find_method("mvgsr").choose_settings("default", {"occlusion": pattern})

@@ -4,6 +4,8 @@ import os
 import signal
 import subprocess
 import sys
+from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,10 +15,10 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from gaitfast.core import distributed
 from gaitfast.errors import GaitfastError
+from gaitfast.models.gaitnet.trainer import GaitNetTrainer
+from gaitfast.models.registry import find_method
 from gaitfast.runs import Run
-from gaitfast.training.gaitnet import GaitNetTrainer
-from gaitfast.training.job import _build_trainer
-from gaitfast.training.plan import make_plan
+from gaitfast.training.launch import build_trainer, plan_run
 from tests.toy import METHODS, PROTOCOL, SETTINGS, contents, toy_run, toy_store, toy_walks
 from tests.training.processes import LOOPBACK, PATIENCE, in_child, on_ranks
 
@@ -40,7 +42,7 @@ def own_rank():
 def gradients(method, store, settings):
     """Those of three steps, with batch norm frozen and the weights held still."""
     with distributed.joined(CPU):
-        trainer = _build_trainer(make_plan(method, store, PROTOCOL, "default", settings), CPU)
+        trainer = build_trainer(*plan_run(find_method(method), store, PROTOCOL, "default", settings), CPU)
         for module in trainer.modules():
             if isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d):
                 module.eval()
@@ -218,13 +220,31 @@ def test_ranks_never_share_a_gpu(device, ranks, cause, monkeypatch):
 
 
 def test_synchronised_batch_norm_keeps_the_models_state_and_losses(store):
-    plan = make_plan("gaitnet", store, PROTOCOL, "default", SETTINGS["gaitnet"])
-    plain, synchronised = _build_trainer(plan, CPU), _build_trainer(plan, CPU)
+    plan = plan_run(find_method("gaitnet"), store, PROTOCOL, "default", SETTINGS["gaitnet"])
+    plain, synchronised = build_trainer(*plan, CPU), build_trainer(*plan, CPU)
     nn.SyncBatchNorm.convert_sync_batchnorm(synchronised.model)
     assert any(isinstance(module, nn.SyncBatchNorm) for module in synchronised.modules())
     losses = [trainer.step(0, trainer.batch(0)) for trainer in (plain, synchronised)]
     torch.testing.assert_close(*losses, rtol=1e-4, atol=0)  # the plain one is fused, and rounds otherwise
     plain.restore(synchronised.snapshot())
+
+
+@pytest.mark.parametrize(("method", "is_converted"), [("gaitnet", True), ("mvgsr", False)])
+def test_on_several_gpus_face_generators_keep_their_plain_batch_norm(
+    method, is_converted, store, monkeypatch
+):
+    record, data = plan_run(
+        find_method(method), store, PROTOCOL, "paper", SETTINGS[method] | {"virtual_subjects": 0}
+    )
+    if method == "mvgsr":
+        record = replace(record, settings=replace(record.settings, faces=True))
+    monkeypatch.setattr(distributed, "size", lambda: 2)
+    monkeypatch.setattr(
+        distributed, "DistributedDataParallel", lambda model: SimpleNamespace(process_group=None)
+    )
+    monkeypatch.setattr(nn.Parameter, "is_cpu", False, raising=False)
+    kinds = {type(module) for module in build_trainer(record, data, CPU).modules()}
+    assert (nn.SyncBatchNorm in kinds, nn.BatchNorm2d in kinds) == (is_converted, not is_converted)
 
 
 def test_the_command_finishes_a_run_under_torchrun(store, tmp_path):

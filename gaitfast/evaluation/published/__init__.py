@@ -2,23 +2,20 @@
 
 import tomllib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
 
+from gaitfast.core.schema import Schema, validate
 from gaitfast.core.tables import BLANK, Table
 from gaitfast.errors import GaitfastError
-from gaitfast.evaluation.labels import select
-from gaitfast.evaluation.protocol import Names, load_protocol
 from gaitfast.evaluation.results import Evaluation
-from gaitfast.models.settings import Method
-from gaitfast.validation import Schema, validate
+from gaitfast.protocols.labels import select
+from gaitfast.protocols.protocol import Names, load_protocol
 
 OURS = "gaitfast"
 
 
-@dataclass(frozen=True, kw_only=True)
 class Column(Schema):
     """A figure of one model. With views it is the mean over those cells of the view matrix."""
 
@@ -50,7 +47,6 @@ class Column(Schema):
 Reader = Callable[[str, Column, str], float | None]
 
 
-@dataclass(frozen=True, kw_only=True)
 class Block(Schema):
     title: str
     protocols: Names  # each gives a row of ours
@@ -87,10 +83,9 @@ class Block(Schema):
         return f"{fmean(known):.{self.decimals}f}{spread}"
 
 
-@dataclass(frozen=True, kw_only=True)
 class PaperTable(Schema):
     title: str
-    method: Method
+    method: str
     note: str = ""
     timed: bool = False  # its figures are times a frame
     blocks: list[Block]

@@ -1,0 +1,224 @@
+"""The network, and how it turns a walk into a feature."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from gaitfast import ops
+from gaitfast.models.gaitnet import losses
+from gaitfast.models.gaitnet.rows import RowFeatures, pool_clips, pool_walks
+from gaitfast.models.gaitnet.settings import GaitNetSettings
+from gaitfast.models.layers import run_layers
+from gaitfast.models.whitening import LowRankWhitening
+
+ROWS = 64
+MAP_ROWS = (32, 16, 8)
+COLOUR_BANDS = 16
+SLOPE = 0.2
+
+
+Frames = TypeVar("Frames", np.ndarray, Tensor)
+
+
+def central_columns(frames: Frames, columns: int) -> Frames:
+    """The part of a store's frames that the encoder sees."""
+    margin = (frames.shape[-1] - columns) // 2
+    return frames[..., margin : margin + columns]
+
+
+def _encoder(widths: list[int], top: tuple[int, int, int], features: int) -> nn.Sequential:
+    layers: list[nn.Module] = []
+    for narrow, wide in pairwise(widths):
+        layers += [nn.Conv2d(narrow, wide, 4, 2, 1, bias=False), nn.BatchNorm2d(wide), nn.LeakyReLU(SLOPE)]
+    flat = torch.Size(top).numel()
+    return nn.Sequential(
+        *layers, nn.Flatten(), nn.Linear(flat, features, bias=False), nn.BatchNorm1d(features)
+    )
+
+
+def _decoder(widths: list[int], top: tuple[int, int, int], features: int) -> nn.Sequential:
+    layers: list[nn.Module] = [
+        nn.Linear(features, torch.Size(top).numel(), bias=False),
+        nn.Unflatten(1, top),
+    ]
+    for layer in reversed(range(len(widths) - 1)):
+        up = nn.ConvTranspose2d(widths[layer + 1], widths[layer], 4, 2, 1, bias=layer == 0)
+        layers += [nn.BatchNorm2d(up.in_channels), nn.LeakyReLU(SLOPE), up]
+    return nn.Sequential(*layers, nn.Sigmoid())
+
+
+def _colour_path(channels: int, settings: GaitNetSettings) -> nn.Sequential:
+    """Row features teach the convolutions to ignore colour, so it reaches the appearance past them."""
+    return nn.Sequential(
+        nn.AvgPool2d((ROWS // COLOUR_BANDS, settings.columns)),
+        nn.Flatten(),
+        nn.Linear(channels * COLOUR_BANDS, settings.appearance_size, bias=False),
+        nn.BatchNorm1d(settings.appearance_size),
+    ).requires_grad_(settings.reconstruction_weight > 0)
+
+
+def _lstm(settings: GaitNetSettings) -> nn.LSTM:
+    lstm = nn.LSTM(settings.pose_size, settings.lstm_size, settings.lstm_layers, batch_first=True)
+    # Under the stock initialisation little of the input survives three layers, and training starts slowly.
+    for name, weight in lstm.named_parameters():
+        if name.startswith("weight_ih"):
+            nn.init.kaiming_normal_(weight)
+    return lstm
+
+
+class GaitNet(nn.Module):
+    """The encoder, the decoder, and the LSTM with its classifier over the training identities.
+
+    Attributes:
+        parts: the sizes of the parts that a walk's feature is made of, by name, in order.
+    """
+
+    def __init__(self, settings: GaitNetSettings, channels: int, identities: int) -> None:
+        super().__init__()
+        self.settings = settings
+        widths = [channels, *(settings.width << layer for layer in range(4))]
+        top = (widths[-1], ROWS // 16, settings.columns // 16)
+        features = settings.appearance_size + settings.pose_size
+        self.encoder = _encoder(widths, top, features)
+        self.decoder = _decoder(widths, top, features).requires_grad_(settings.reconstruction_weight > 0)
+        self.identity = ops.LstmIdentityLoss(_lstm(settings), nn.Linear(settings.lstm_size, identities))
+        self.parts = {"lstm": settings.lstm_size}
+        if settings.identity_loss == "autoencoder":
+            self.replay = losses.SequenceDecoder(settings.lstm_size, settings.pose_size)
+        if settings.row_size:
+            self.rows = RowFeatures(MAP_ROWS, widths[1:4], settings.row_size)
+            self.parts["rows"] = sum(MAP_ROWS) * settings.row_size
+        self.colours = _colour_path(channels, settings) if settings.colour_path and channels > 1 else None
+        self.whitenings = nn.ModuleDict(
+            {name: LowRankWhitening(size) for name, size in self.parts.items() if settings.whiten}
+        )
+
+    @property
+    def boosts(self) -> dict[nn.Parameter, float]:
+        return dict.fromkeys(self.identity.classifier.parameters(), self.settings.classifier_boost)
+
+    def maps(self, frames: Tensor) -> list[Tensor]:
+        """The outputs of the encoder's first three layers for frames [N, C, 64, columns] in [0, 1]."""
+        maps = []
+        for layer in range(len(MAP_ROWS)):
+            frames = run_layers(_section(self.encoder, 3 * layer, 3 * layer + 3), frames)
+            maps.append(frames)
+        return maps
+
+    def disentangle(self, last_map: Tensor) -> tuple[Tensor, Tensor]:
+        """The rest of the encoder, from the last of `maps` to the appearance and pose features."""
+        features = run_layers(_section(self.encoder, 3 * len(MAP_ROWS), None), last_map)
+        return features[:, : self.settings.appearance_size], features[:, self.settings.appearance_size :]
+
+    def encode(self, frames: Tensor) -> tuple[Tensor, Tensor]:
+        """Eq. 1: the appearance and pose features of frames [N, C, 64, columns] in [0, 1]."""
+        appearance, pose = self.disentangle(self.maps(frames)[-1])
+        return self._add_colours(appearance, frames), pose
+
+    def decode(self, appearance: Tensor, pose: Tensor) -> Tensor:
+        """Eq. 2."""
+        return run_layers(self.decoder, torch.cat([appearance, pose], 1))
+
+    def gait_feature(self, pose: Tensor, lengths: Tensor | None = None) -> Tensor:
+        """Eq. 7 on pose features [B, T, D]."""
+        return ops.lstm_gait_feature(pose, self.identity.lstm, lengths=lengths)
+
+    def scan(self, clips: Tensor) -> tuple[list[Tensor], Tensor]:
+        """What a walk's feature needs from clips [B, T, C, 64, columns] in [0, 1].
+
+        Returns:
+            Each map pooled over time, if there are row features, and the poses that the LSTM reads: the first
+            frame's and every `frame_step`-th after it. With `mirror`, a clip's mirror image follows it.
+        """
+        settings = self.settings
+        if settings.mirror:
+            clips = torch.stack([clips, clips.flip(-1)], 1).flatten(0, 1)
+        maps = [_by_clip(layer, clips) for layer in self.maps(clips.flatten(0, 1))]
+        read = maps[-1][:, :: settings.frame_step]
+        _, pose = self.disentangle(read.flatten(0, 1).permute(0, 3, 1, 2))
+        pooled = [
+            pool_walks(layer, settings.clip_frames, settings.frame_step)
+            for layer in maps
+            if settings.row_size
+        ]
+        return pooled, pose.unflatten(0, read.shape[:2])
+
+    def summarise(self, pooled_maps: Sequence[Tensor], gait: Tensor) -> dict[str, Tensor]:
+        """The `parts` [B, size], each of length 1, from the maps of `scan` and eq. 7 on its poses."""
+        parts = {"lstm": gait.float()}
+        if self.settings.row_size:
+            parts["rows"] = self.rows(pooled_maps).flatten(1)
+        if self.settings.mirror:
+            parts = {name: part.unflatten(0, (-1, 2)).sum(1) for name, part in parts.items()}
+        return {name: nn.functional.normalize(part) for name, part in parts.items()}
+
+    def join(self, parts: dict[str, Tensor]) -> Tensor:
+        """The features that are compared by cosine, [B, D] and of length 1. Call it outside autocast."""
+        if self.settings.whiten:
+            parts = {name: self.whitenings[name](part) for name, part in parts.items()}
+        if not self.settings.row_size:
+            return parts["lstm"]
+        share = self.settings.lstm_share
+        return torch.cat([share**0.5 * parts["lstm"], (1 - share) ** 0.5 * parts["rows"]], 1)
+
+    def describe(self, clips: Tensor) -> Tensor:
+        """The features [B, D] of whole walks [B, T, C, 64, columns] in [0, 1]."""
+        pooled_maps, pose = self.scan(clips)
+        return self.join(self.summarise(pooled_maps, self.gait_feature(pose)))
+
+    def forward(
+        self, clips: Tensor, labels: Tensor, t1: Tensor, t2: Tensor
+    ) -> tuple[dict[str, Tensor], Tensor | None]:
+        """The weighted terms of eq. 10, and the row features for the metric loss if the model has any.
+
+        Args:
+            clips: [B, T, C, 64, columns] in [0, 1]. Clips 2i and 2i + 1 are two walks of one subject.
+            labels: [B].
+            t1, t2: [K]. Frame `t2[k]` of each clip is decoded with the appearance of frame `t1[k]`.
+        """
+        settings, maps = self.settings, self.maps(clips.flatten(0, 1))
+        appearance, pose = (x.unflatten(0, clips.shape[:2]) for x in self.disentangle(maps[-1]))
+        terms = {"identity": self._identity_loss(pose, labels)}
+        if settings.reconstruction_weight:
+            decoded = self.decode(self._add_colours(_take(appearance, t1), _take(clips, t1)), _take(pose, t2))
+            error = losses.cross_reconstruction_loss(decoded, _take(clips, t2))
+            terms["reconstruction"] = settings.reconstruction_weight * error
+        if settings.similarity_weight:
+            terms["similarity"] = settings.similarity_weight * losses.gait_similarity_loss(pose)
+        rows = (
+            self.rows([pool_clips(_by_clip(layer, clips)) for layer in maps]) if settings.row_size else None
+        )
+        return terms, rows
+
+    def _add_colours(self, appearance: Tensor, frames: Tensor) -> Tensor:
+        return appearance if self.colours is None else appearance + self.colours(frames)
+
+    def _identity_loss(self, pose: Tensor, labels: Tensor) -> Tensor:
+        match self.settings.identity_loss:
+            case "incremental":
+                return self.identity(pose, labels)
+            case "averaged":
+                return losses.averaged_identity_loss(self.identity, pose, labels)
+            case "single":
+                return losses.single_identity_loss(self.identity, pose, labels)
+            case "autoencoder":
+                gait = self.gait_feature(pose)
+                identity = nn.functional.cross_entropy(self.identity.classifier(gait), labels)
+                return identity + self.replay(gait, pose)
+
+
+def _section(layers: nn.Sequential, start: int, stop: int | None) -> nn.Sequential:
+    return nn.Sequential(*list(layers)[start:stop])
+
+
+def _by_clip(maps: Tensor, clips: Tensor) -> Tensor:
+    """[B, T, rows, columns, channels], which is how the convolutions leave them in memory."""
+    return maps.permute(0, 2, 3, 1).unflatten(0, clips.shape[:2])
+
+
+def _take(clips: Tensor, times: Tensor) -> Tensor:
+    return clips.index_select(1, times).flatten(0, 1)

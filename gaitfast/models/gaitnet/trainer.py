@@ -1,0 +1,161 @@
+"""Trains GaitNet on pairs of clips."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple, cast
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.parallel import DistributedDataParallel
+
+from gaitfast.core import distributed
+from gaitfast.core.devices import autocast
+from gaitfast.data import Store
+from gaitfast.errors import GaitfastError
+from gaitfast.models.gaitnet.losses import metric_loss
+from gaitfast.models.gaitnet.network import GaitNet, central_columns
+from gaitfast.models.gaitnet.recogniser import GaitNetRecogniser
+from gaitfast.models.gaitnet.settings import GaitNetSettings
+from gaitfast.models.trainer import Trainer, descend
+from gaitfast.models.virtual import draw_physiques, draw_widths, reshape_bodies
+from gaitfast.models.whitening import LowRankWhitening
+
+logger = logging.getLogger(__name__)
+
+WHITENING_WALKS = 1024
+WALKS_A_SUBJECT = 8  # at least, among those
+
+
+class _Cut(NamedTuple):
+    """How one clip is taken from the store."""
+
+    walk: int
+    frames: slice
+    colours: np.ndarray
+    mirrored: bool
+
+
+class Clips(NamedTuple):
+    """A GaitNet batch, as `GaitNet.forward` describes it."""
+
+    frames: Tensor  # uint8 [B, T, C, 64, columns]
+    labels: Tensor  # int64 [B]
+    t1: Tensor  # int64 [K]
+    t2: Tensor  # int64 [K]
+    physiques: Tensor | None = None  # float32 [B, 3, 64], where some clips stand for virtual subjects
+
+
+def gaitnet_step(
+    model: GaitNet | DistributedDataParallel, optimizer: torch.optim.Optimizer, batch: Clips
+) -> dict[str, Tensor]:
+    """Trains the encoder, the decoder and the LSTM jointly on eq. 10."""
+    clips = batch.frames.float().div_(255)
+    if batch.physiques is not None:
+        clips = reshape_bodies(clips.flatten(1, 2), batch.physiques).view_as(clips)
+    settings = distributed.unwrap(model).settings
+    with autocast(clips.device, settings.precision):
+        losses, rows = model(clips, batch.labels, batch.t1, batch.t2)
+        if rows is not None:
+            # Every rank's clips are rivals, so that the loss doesn't depend on the number of ranks.
+            rows, labels = distributed.gather_rows(rows), distributed.gather_rows(batch.labels)
+            losses["metric"] = settings.metric_weight * metric_loss(rows, labels, settings.temperature)
+    descend(optimizer, torch.stack(list(losses.values())).sum())
+    return {name: loss.detach() for name, loss in losses.items()}
+
+
+def pairable_walks(store: Store, indices: Sequence[int], settings: GaitNetSettings) -> list[int]:
+    """The walks that fill a clip, of the subjects who have two such walks for eq. 4 to compare."""
+    long_enough = [index for index in indices if store.walks[index].length >= settings.clip_frames]
+    groups = [walks for walks in _by_subject(store, long_enough) if len(walks) > 1]
+    if len(groups) < 2:
+        raise GaitfastError(
+            f"GaitNet needs two training subjects with two walks of {settings.clip_frames} frames each, and "
+            f"{store.path} has {len(groups)}. The setting clip_frames lowers the length."
+        )
+    kept = [index for walks in groups for index in walks]
+    if len(kept) < len(indices):
+        logger.info(
+            "Leaving out %d of %d training walks: shorter than %d frames, or their subject's only one.",
+            *(len(indices) - len(kept), len(indices), settings.clip_frames),
+        )
+    return kept
+
+
+class GaitNetTrainer(Trainer[GaitNet]):
+    def __init__(self, model: GaitNet, store: Store, indices: Sequence[int]) -> None:
+        settings = model.settings
+        if settings.batch_size % (2 * distributed.size()):
+            raise GaitfastError(
+                f"{settings.batch_size // 2} pairs of clips don't divide among {distributed.size()} "
+                f"ranks. Set batch_size to a multiple of {2 * distributed.size()}."
+            )
+        super().__init__(model)
+        self.store = store
+        self.subjects = _by_subject(store, indices)
+        self.physiques = draw_physiques(len(self.subjects), settings.virtual_subjects, settings.seed)
+        self.fitting_steps = {settings.steps} if settings.whiten else set()
+
+    def batch(self, step: int) -> Sequence[Tensor]:
+        settings, random = self.model.settings, self.random(step)
+        labels = np.resize(random.permutation(len(self.physiques)), settings.batch_size // 2)
+        cuts = [self._cut(index, random) for label in labels.tolist() for index in self._pair(label, random)]
+        t2 = random.permutation(settings.clip_frames)[: settings.decoded_frames]
+        t1 = random.integers(settings.clip_frames, size=len(t2))
+        own = distributed.share(settings.batch_size)
+        clips, labels = np.stack([self._read(cut) for cut in cuts[own]]), labels.repeat(2)[own]
+        batch = [torch.from_numpy(array) for array in (clips, labels, t1, t2)]
+        if not (settings.virtual_subjects or settings.width_jitter):
+            return batch
+        jitter = draw_widths(settings.batch_size, int(random.integers(2**63)))[own]
+        return [*batch, self.physiques[labels] + settings.width_jitter * jitter]
+
+    def step(self, step: int, batch: Sequence[Tensor]) -> dict[str, Tensor]:
+        return gaitnet_step(self.replica, self.optimizer, Clips(*batch))
+
+    @torch.no_grad()
+    def fit(self, done: int) -> None:
+        """Fits the whitening on whole walks of the real subjects."""
+        random = self.random(done)
+        each = max(WALKS_A_SUBJECT, WHITENING_WALKS // len(self.subjects))
+        drawn = [
+            (index, label)
+            for label in random.permutation(len(self.subjects)).tolist()
+            for index in random.permutation(self.subjects[label])[:each].tolist()
+        ]
+        walks, labels = torch.tensor(drawn[:WHITENING_WALKS]).T
+        recogniser = GaitNetRecogniser(self.model)
+        batches = [recogniser.parts(self.store, batch.tolist()) for batch in walks.split(64)]
+        for name in self.model.parts:
+            features = torch.cat([batch[name] for batch in batches]).cpu()
+            cast(LowRankWhitening, self.model.whitenings[name]).fit(features, labels)
+        self.model.train()
+
+    def _pair(self, label: int, random: np.random.Generator) -> tuple[int, int]:
+        """Two different walks of a subject, in different conditions where the subject has several."""
+        first, *others = random.permutation(self.subjects[label % len(self.subjects)]).tolist()
+        condition = self.store.walks[first].condition
+        return first, next((i for i in others if self.store.walks[i].condition != condition), others[0])
+
+    def _cut(self, index: int, random: np.random.Generator) -> _Cut:
+        """A walk too short for `frame_step` gives frames that lie closer together."""
+        settings, length = self.model.settings, self.store.walks[index].length
+        gaps = settings.clip_frames - 1
+        step = min(settings.frame_step, (length - 1) // gaps) if gaps else 1
+        start = int(random.integers(length - gaps * step))
+        channels = self.store.channels
+        colours = random.permutation(channels) if settings.shuffle_colours else np.arange(channels)
+        mirrored = settings.mirror and random.random() < 0.5
+        return _Cut(index, slice(start, start + gaps * step + 1, step), colours, mirrored)
+
+    def _read(self, cut: _Cut) -> np.ndarray:
+        clip = central_columns(self.store.frames(cut.walk)[cut.frames], self.model.settings.columns)
+        return clip[:, cut.colours, :, ::-1] if cut.mirrored else clip[:, cut.colours]
+
+
+def _by_subject(store: Store, indices: Sequence[int]) -> list[list[int]]:
+    groups = defaultdict(list)
+    for index in indices:
+        groups[store.walks[index].subject].append(index)
+    return list(groups.values())

@@ -1,0 +1,161 @@
+"""Starts or resumes a run."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from gaitfast.core import distributed
+from gaitfast.core.devices import choose_device
+from gaitfast.core.files import PathLike
+from gaitfast.core.progress import Progress, silent
+from gaitfast.core.schema import validate
+from gaitfast.data import Store
+from gaitfast.errors import GaitfastError, require
+from gaitfast.evaluation.calibration import calibrate_run
+from gaitfast.models.method import Changes, Method
+from gaitfast.models.registry import find_method
+from gaitfast.models.settings import Recipe, Settings
+from gaitfast.models.trainer import Trainer, TrainingData
+from gaitfast.models.views import holds_faces
+from gaitfast.protocols.protocol import Protocol, load_protocol
+from gaitfast.runs import Record, Run
+from gaitfast.runs.record import subject_digests, walk_digest
+from gaitfast.runs.run import claim_run, older_settings
+from gaitfast.training.events import EventLog
+from gaitfast.training.loop import Loop
+
+logger = logging.getLogger(__name__)
+
+FEWEST_HELD_OUT, MOST_HELD_OUT = 5, 200  # fewer measure nothing, and are worth more as training subjects
+
+
+def train(
+    method: str,
+    data: PathLike,
+    run: PathLike,
+    *,
+    protocol: PathLike | Protocol,
+    recipe: Recipe = "default",
+    settings: Mapping[str, object] | Settings | None = None,
+    checkpoint_every: int = 100,
+    device: str | torch.device = "auto",
+    tensorboard: bool = False,
+    progress: Progress = silent,
+) -> Run:
+    """Trains on the protocol's training subjects and writes `model.safetensors` in the folder `run`.
+
+    The same call again resumes from the last checkpoint. With other settings or data it is refused.
+    Ctrl-C and SIGTERM save a checkpoint first. Under `torchrun` every rank makes the same call.
+
+    Args:
+        method: "gaitnet" or "mvgsr".
+        data: a prepared store, or its path.
+        run: a new or empty folder, or the run to resume.
+        protocol: a built-in protocol's name, or a TOML file.
+        recipe: "default" for the most accurate settings, or "paper" for the published ones.
+        settings: those that differ from the recipe's, such as `{"seed": 1, "steps": 2000}`.
+        checkpoint_every: the number of steps between checkpoints.
+        device: "cpu", "cuda" or "cuda:N". "auto" is a GPU when there is one.
+        tensorboard: whether to write each step's losses into the folder for TensorBoard.
+        progress: called with a stage's name, the work done and the total.
+    """
+    if checkpoint_every < 1:
+        raise GaitfastError(f"checkpoint_every must be at least 1, not {checkpoint_every}.")
+    with distributed.joined(choose_device(device)) as device, ExitStack() as held:
+        # Defaults change between versions, and the command that began a run must still resume it.
+        older = distributed.on_first(lambda: older_settings(Path(run), method, recipe))
+        if older and not isinstance(settings, Settings):
+            settings = {**older, **(settings or {})}
+        with distributed.together():
+            if tensorboard:
+                require("tensorboard", "tensorboard")
+            record, split = plan_run(
+                find_method(method), Store(data), load_protocol(protocol), recipe, settings
+            )
+        _check_ranks_agree(record, checkpoint_every)
+        claimed = distributed.on_first(lambda: held.enter_context(claim_run(Path(run), record)))
+        with distributed.together():
+            events = EventLog(claimed) if tensorboard and distributed.rank() == 0 else None
+        if not distributed.on_first(lambda: _is_complete(claimed)):
+            trainer = build_trainer(record, split, device)
+            Loop(trainer, claimed, checkpoint_every, events).train(device, progress)
+        distributed.on_first(
+            lambda: calibrate_run(claimed, split.store, split.validation, split.training, device)
+        )
+    return claimed
+
+
+def plan_run(
+    method: Method, store: Store, protocol: Protocol, recipe: Recipe, changes: Changes
+) -> tuple[Record, TrainingData]:
+    """Decides on the settings, and on the walks that train."""
+    settings = method.suit_store(store, recipe, changes)
+    indices, _ = protocol.split(store.walks)
+    if len({store.walks[index].subject for index in indices}) < 2:
+        raise protocol.misfit(store.walks, "fewer than two training subjects")
+    indices, validation = (indices, []) if holds_faces(store) else _hold_out(store, indices, settings)
+    data = TrainingData(store, protocol, method.training_walks(store, indices, settings), validation)
+    firsts = {store.walks[index].subject: index for index in reversed([*data.training, *validation])}
+    fields = dict(
+        method=method.name,
+        settings=settings,
+        protocol=protocol.name,
+        preprocessing=store.preprocessing,
+        channels=store.channels,
+        views=data.views,
+        subjects=subject_digests(store, data.training),
+        validation=subject_digests(store, validation),
+        samples={subject: walk_digest(store, firsts[subject]) for subject in sorted(firsts)},
+    )
+    return validate(Record, fields, f"Can't train on {store.path}"), data
+
+
+def _hold_out(store: Store, indices: Sequence[int], settings: Settings) -> tuple[list[int], list[int]]:
+    """Splits the walks into those that train and those of the validation subjects."""
+    subjects = sorted({store.walks[index].subject for index in indices})
+    count = min(int(settings.validation_share * len(subjects)), MOST_HELD_OUT)
+    drawn = np.random.default_rng(settings.seed).permutation(len(subjects))[:count]
+    held_out = {subjects[position] for position in drawn if count >= FEWEST_HELD_OUT}
+    return (
+        [index for index in indices if store.walks[index].subject not in held_out],
+        [index for index in indices if store.walks[index].subject in held_out],
+    )
+
+
+def _check_ranks_agree(record: Record, checkpoint_every: int) -> None:
+    (first, first_interval), *others = distributed.gather((record, checkpoint_every))
+    for rank, (other, interval) in enumerate(others, 1):
+        differences = other.differences(first)
+        if interval != first_interval:
+            differences.append(f"checkpoint_every is {interval}, not {first_interval}")
+        if differences:
+            raise GaitfastError(
+                f"Rank {rank} differs from rank 0: {'; '.join(differences)}. "
+                "Give every machine the same command and a copy of the same store."
+            )
+
+
+def _is_complete(run: Run) -> bool:
+    if not run.model_file.exists():
+        return False
+    run.load_model()  # a damaged model must not pass for a finished one
+    steps = run.record.settings.steps
+    logger.info("Resuming from step %d of %d: the run is complete.", steps, steps)
+    return True
+
+
+def build_trainer(record: Record, data: TrainingData, device: torch.device) -> Trainer:
+    ranks = distributed.size()
+    logger.info(
+        "Training %s on %d walks of %d subjects, on %s.",
+        *(record.method, len(data.training), len(record.subjects)),
+        device if ranks == 1 else f"{ranks} {device.type} ranks",
+    )
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(record.settings.seed)
+        model = record.build_model().to(device)
+    return find_method(record.method).trainer(model, data)
