@@ -3,6 +3,7 @@
 docs/data.md specifies the format. Every later release must open the stores that this one writes.
 """
 
+import hashlib
 import json
 import math
 import mmap
@@ -98,6 +99,11 @@ class Store:
     def __fspath__(self) -> str:
         """A store can be given wherever its path can."""
         return os.fspath(self.path)
+
+    @cached_property
+    def digests(self) -> list[str]:
+        """A fingerprint of each walk's content, whatever its labels and wherever the store lies."""
+        return [hashlib.sha256(gei.data).hexdigest()[:16] for gei in self.geis]
 
     def __reduce__(self) -> tuple[type["Store"], tuple[Path]]:
         # A loader's worker process maps the files again, instead of receiving a copy of every frame.

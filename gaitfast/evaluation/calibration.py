@@ -6,6 +6,7 @@ docs/identify.md specifies the file's format. Every later release must open the 
 import hashlib
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,7 +20,7 @@ from gaitfast.errors import GaitfastError
 from gaitfast.models.recogniser import Recogniser
 from gaitfast.models.views import holds_faces
 from gaitfast.runs import Run, load_recogniser
-from gaitfast.runs.record import subject_digests
+from gaitfast.runs.leaks import found_by_content
 from gaitfast.runs.tensors import load_tensors, save_tensors
 
 FILE = "calibration.safetensors"
@@ -106,8 +107,12 @@ def measure(
     seen: Sequence[int],
     device: str | torch.device,
     progress: Progress = silent,
+    landmarks: Tensor | None = None,
 ) -> Calibration | None:
-    """From the walks of unseen and of seen subjects. None if no view has enough people."""
+    """From the walks of unseen and of seen subjects. None if no view has enough people.
+
+    The seen subjects' walks give the landmarks. Without any, it takes those given.
+    """
     recogniser = load_recogniser(run, device)
     unseen = _sample(store, [index for index in unseen if recogniser.knows_view(store.walks[index].view)])
     if not unseen:
@@ -122,9 +127,10 @@ def measure(
     ]
     if not strangers:
         return None
-    if len(walks) == len(unseen):
+    if len(walks) > len(unseen):
+        landmarks = _landmarks(features[len(unseen) :])
+    if landmarks is None:
         return Calibration(strangers, features[:0], np.empty(0, np.float32))
-    landmarks = _landmarks(features[len(unseen) :])
     return Calibration(strangers, landmarks, familiarity(recogniser, features[: len(unseen)], landmarks))
 
 
@@ -203,6 +209,8 @@ def calibrate(
     """Calibrates a finished run on the subjects of a store that didn't train it.
 
     Args:
+        run: a finished run.
+        data: a store with at least five people who didn't train it.
         namesakes: a subject who only has the name of a training subject is someone else.
         replace: whether a calibration that the run already has may be lost.
     """
@@ -210,7 +218,9 @@ def calibrate(
     trained.check_store(store)
     if is_calibrated(trained) and not replace:
         raise GaitfastError(f"{trained.path} is calibrated already. Add --replace to calibrate it anew.")
-    calibration = measure(trained, store, _unseen_walks(trained, store, namesakes), [], device, progress)
+    unseen = _unseen_walks(trained, store, namesakes)
+    landmarks = _training_landmarks(trained, store, device)
+    calibration = measure(trained, store, unseen, [], device, progress, landmarks)
     if calibration is None:
         raise GaitfastError(
             f"{store.path} has no view that the model knows in which {FEWEST_PEOPLE} new people walk."
@@ -219,15 +229,28 @@ def calibrate(
     return calibration
 
 
+def _training_landmarks(run: Run, store: Store, device: str | torch.device) -> Tensor | None:
+    """Those that the run has, or else those of its training subjects in this store, if it has any."""
+    with suppress(GaitfastError):  # a missing or damaged file is what calibrating is for
+        if len(landmarks := load_calibration(run).landmarks):
+            return landmarks
+    recogniser, trained = load_recogniser(run, device), found_by_content(run, store, run.record.subjects)
+    walks = [
+        i
+        for i, walk in enumerate(store.walks)
+        if walk.subject in trained and recogniser.knows_view(walk.view)
+    ]
+    return _landmarks(recogniser.features(store, _sample(store, walks))) if walks else None
+
+
 def _unseen_walks(run: Run, store: Store, namesakes: bool) -> list[int]:
-    copies = set(run.record.subjects.values())
-    digests = subject_digests(store, range(len(store.walks)))
-    others = {subject for subject, digest in digests.items() if digest not in copies}
+    everyone = {walk.subject for walk in store.walks}
+    others = everyone - found_by_content(run, store, run.record.subjects).keys()
     unseen = others if namesakes else others - run.record.subjects.keys()
     if len(unseen) < FEWEST_PEOPLE:
         hint = " If those with a training subject's name are other people, add --namesakes."
         raise GaitfastError(
             f"Calibration needs {FEWEST_PEOPLE} people who didn't train {run.path}, but of the "
-            f"{len(digests)} in {store.path} only {len(unseen)} didn't.{hint if others != unseen else ''}"
+            f"{len(everyone)} in {store.path} only {len(unseen)} didn't.{hint if others != unseen else ''}"
         )
     return [index for index, walk in enumerate(store.walks) if walk.subject in unseen]

@@ -23,7 +23,7 @@ from gaitfast.protocols.labels import sample
 from gaitfast.protocols.protocol import Protocol, load_protocol, pick
 from gaitfast.protocols.trials import Trials
 from gaitfast.runs import Run, load_recogniser
-from gaitfast.runs.leaks import refuse_seen
+from gaitfast.runs.leaks import refuse_seen, refuse_self_matches, refuse_shared_walks
 from gaitfast.runs.run import RECORD_FILE
 
 
@@ -86,6 +86,7 @@ def plan_trials(protocol: Protocol, store: Store) -> Trials:
         )
     elif not trials.met:
         raise trials.protocol.misfit(store.walks, "no test subjects with both gallery and probe walks")
+    refuse_self_matches(store, trials)
     return trials
 
 
@@ -93,7 +94,9 @@ def _load_baseline(name: str, sources: EvaluationInputs) -> Recogniser:
     store, protocol = sources.store, sources.protocol
     if name == "gei":
         return GeiRecogniser(sources.device)
-    projection = distributed.on_first(lambda: fit_projection(store, protocol, protocol.split(store.walks)[0]))
+    training, test = protocol.split(store.walks)
+    refuse_shared_walks(store, training, test)
+    projection = distributed.on_first(lambda: fit_projection(store, protocol, training))
     return GeiRecogniser(sources.device, projection)
 
 

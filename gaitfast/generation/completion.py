@@ -38,6 +38,7 @@ from gaitfast.models.views import (
 )
 from gaitfast.protocols.protocol import Protocol
 from gaitfast.runs import Run
+from gaitfast.runs.leaks import refuse_seen
 from gaitfast.runs.record import subject_digests
 
 
@@ -195,6 +196,8 @@ def complete(
     pattern, tally = choose_occlusion(model.settings, occlusion), CompletionTally(model)
     store, chosen, training, test = split_store(trained, source, protocol)
     indices = test if held_out else _own_training_images(trained, store, training)
+    if held_out:
+        refuse_seen(trained, store, chosen, test)
     if not indices:
         raise chosen.misfit(store.walks, "no test images")
     model.view_numbers(sorted({store.walks[index].view for index in indices}))

@@ -35,6 +35,7 @@ from gaitfast.models.views import (
 )
 from gaitfast.protocols.protocol import Protocol
 from gaitfast.runs import Run
+from gaitfast.runs.leaks import refuse_seen
 
 Errors = dict[str, float]
 
@@ -161,6 +162,7 @@ def rotate(
         return _rotate_file(model, Path(source), Path(out), view, list(dict.fromkeys(targets or model.views)))
 
     store, chosen, _, test = split_store(trained, source, protocol)
+    refuse_seen(trained, store, chosen, test)
     view = view or (chosen.rotation.source if chosen.rotation else model.views[0])
     usual = chosen.rotation.targets if chosen.rotation and view == chosen.rotation.source else model.views
     names = list(dict.fromkeys(targets or usual))

@@ -1,48 +1,112 @@
-"""Refuses to test a model on what it was trained on."""
+"""Refuses to test a model on what it has seen. Walks are known by their content, not by their labels."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 from gaitfast.data import Store
 from gaitfast.errors import GaitfastError
 from gaitfast.protocols.protocol import Protocol, built_in_protocols, load_protocol
-from gaitfast.runs.record import Record, subject_digests, walk_digest
+from gaitfast.protocols.trials import Trials
+from gaitfast.runs.record import subject_digests
 from gaitfast.runs.run import Run
+
+KNOWS_EVERY_WALK = 3  # the first version of runs that does
 
 
 def refuse_seen(run: Run, store: Store, protocol: Protocol, test: Sequence[int]) -> None:
     """Validation subjects count as seen. Faces are tested on the training subjects, in other images."""
-    record = run.record
-    seen = _seen_subjects(record, store, protocol) & {store.walks[index].subject for index in test}
-    if seen and protocol.rotation is None:
+    record, known = run.record, run.record.subjects | run.record.validation
+    seen = found_by_content(run, store, known)
+    # Two data sets may both have a subject 001, so names count only where the data is the same.
+    if _has_same_names(run, protocol, seen):
+        seen = {subject: subject for subject in known} | seen
+    tested = _sharing_walks(store, seen) & {store.walks[index].subject for index in test}
+    if tested and protocol.rotation is None:
         raise GaitfastError(
-            f"{run.path} was trained on {len(seen)} of the subjects that {protocol.name} tests here, such as "
-            f"{min(seen)}, so the figures would be too high. Train on this data with this protocol."
+            f"{run.path} was trained on {len(tested)} of the subjects that {protocol.name} tests here, such "
+            f"as {min(tested)}, so the figures would be too high. Train on this data with this protocol, and "
+            "remove any walk that is filed under two subjects."
         )
-    if seen and record.protocol != protocol.name:
-        allowed = subject_digests(store, replace(protocol, train_views=record.views).split(store.walks)[0])
-        if any(allowed.get(subject) != record.subjects.get(subject) for subject in seen):
-            raise GaitfastError(
-                f"{run.path} was trained under {record.protocol}, and may have seen the images that "
-                f"{protocol.name} tests. Train on this data with this protocol."
-            )
+    if tested and _has_seen_images(run, store, protocol, test, tested):
+        raise GaitfastError(
+            f"{run.path} was trained under {record.protocol}, and may have seen the images that "
+            f"{protocol.name} tests. Train on this data with this protocol."
+        )
 
 
-def _seen_subjects(record: Record, store: Store, protocol: Protocol) -> set[str]:
-    """Two data sets may both have a subject 001, so names count only where the data is the same."""
-    known = record.subjects | record.validation
-    samples = {digest: subject for subject, digest in record.samples.items()}
-    present = {(walk.subject, walk_digest(store, index)) for index, walk in enumerate(store.walks)}
-    in_place = {digest for subject, digest in present if record.samples.get(subject) == digest}
-    renamed = {subject for subject, digest in present if digest in samples and digest not in in_place}
-    namesakes = [index for index, walk in enumerate(store.walks) if walk.subject in known]
-    same_data = (
-        in_place
-        or _data_set(record.protocol) == (protocol.data_set or _data_set(protocol.name))
-        or record.protocol == protocol.name
-        or subject_digests(store, namesakes).items() & known.items()  # the oldest runs have no samples
+def found_by_content(run: Run, store: Store, known: Collection[str]) -> dict[str, str]:
+    """The store's subjects who are among these subjects of the run, with the run's name for each."""
+    record = run.record
+    owners = {
+        digest: subject
+        for subject in known
+        for digest in record.walks.get(subject, []) + record.other_walks.get(subject, [])
+    }
+    digests: Iterable[tuple[str, str]] = zip(
+        (walk.subject for walk in store.walks), store.digests, strict=True
     )
-    return renamed | (set(known) if same_data else set())
+    if run.version < KNOWS_EVERY_WALK:
+        owners |= {
+            digest: name for name, digest in (record.subjects | record.validation).items() if name in known
+        }
+        digests = [*digests, *subject_digests(store, range(len(store.walks))).items()]
+    return {subject: owners[digest] for subject, digest in digests if digest in owners}
+
+
+def refuse_shared_walks(store: Store, training: Sequence[int], test: Sequence[int]) -> None:
+    """For a baseline, which is fitted on the store that it is tested on."""
+    trained = {store.walks[index].subject for index in training}
+    if copies := _sharing_walks(store, trained) & {store.walks[index].subject for index in test}:
+        raise GaitfastError(
+            f"The test subject {min(copies)} has a walk that a training subject has too, so the figures "
+            f"would be too high. Remove one of the copies from the data of {store.path}."
+        )
+
+
+def refuse_self_matches(store: Store, trials: Trials) -> None:
+    """Refuses a probe that meets a copy of itself in a gallery."""
+    enrolled = defaultdict(list)
+    for number in range(len(trials.sizes)):
+        for index in trials.gallery[trials.rows(range(number, number + 1))]:
+            enrolled[store.digests[index]].append((number, index))
+    for row, probe in enumerate(trials.probes):
+        for number, index in enrolled.get(store.digests[probe], ()):
+            if any(met[row, number] for met in trials.met.values()):
+                first, second = (
+                    f"{walk.subject}/{walk.condition}/{walk.view}"
+                    for walk in (store.walks[probe], store.walks[index])
+                )
+                raise GaitfastError(
+                    f"The probe {first} and the gallery walk {second} are one and the same walk, so the "
+                    f"figures would be wrong. Remove one of them from the data of {store.path}."
+                )
+
+
+def _sharing_walks(store: Store, subjects: Collection[str]) -> set[str]:
+    """Those of the subjects who are in the store, and everyone who has a copy of one of their walks."""
+    owned = list(zip((walk.subject for walk in store.walks), store.digests, strict=True))
+    theirs = {digest for subject, digest in owned if subject in subjects}
+    return {subject for subject, digest in owned if digest in theirs}
+
+
+def _has_same_names(run: Run, protocol: Protocol, found: dict[str, str]) -> bool:
+    return (
+        any(ours == theirs for ours, theirs in found.items())
+        or _data_set(run.record.protocol) == (protocol.data_set or _data_set(protocol.name))
+        or run.record.protocol == protocol.name
+    )
+
+
+def _has_seen_images(run: Run, store: Store, protocol: Protocol, test: Sequence[int], seen: set[str]) -> bool:
+    record = run.record
+    trained = {digest for digests in record.walks.values() for digest in digests}
+    if any(store.digests[index] in trained for index in test):
+        return True
+    if run.version >= KNOWS_EVERY_WALK or record.protocol == protocol.name:
+        return False
+    allowed = subject_digests(store, replace(protocol, train_views=record.views).split(store.walks)[0])
+    return any(allowed.get(subject) != record.subjects.get(subject) for subject in seen)
 
 
 def _data_set(protocol: str) -> str:

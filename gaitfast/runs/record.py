@@ -24,7 +24,8 @@ class Record(Schema):
     views: Annotated[list[str], NOT_EMPTY]
     subjects: Annotated[dict[str, str], NOT_EMPTY]  # name: digest, in the order of their numbers
     validation: dict[str, str]  # the same for the training split's subjects who are held out
-    samples: dict[str, str]  # name: `walk_digest` of one walk, which finds the subject under any name
+    walks: dict[str, list[str]]  # name: `Store.digests` of the walks that trained or validated
+    other_walks: dict[str, list[str]]  # the same for those subjects' walks that did neither
 
     def __post_init__(self) -> None:
         if len(self.views) > (most := find_method(self.method).most_views):
@@ -55,8 +56,9 @@ def read_record(contents: dict[str, Any], version: int, problem: str) -> Record:
     """From a file of any version. Older ones are brought up to date in memory, and stay as they are."""
     kind = find_method(str(contents.get("method"))).settings
     settings = validate(kind, {**kind.added_since(version), **contents.get("settings", {})}, problem)
-    if version == 1:
-        contents = {**contents, "validation": {}, "samples": {}}
+    if version < 3:  # version 2 knew one walk of each subject, and version 1 none
+        contents = {"validation": {}, **contents, "other_walks": {}}
+        contents["walks"] = {name: [digest] for name, digest in dict(contents.pop("samples", {})).items()}
     return validate(Record, {**contents, "settings": settings}, problem)
 
 
@@ -78,6 +80,9 @@ def subject_digests(store: Store, indices: Iterable[int]) -> dict[str, str]:
     return {subject: digest.hexdigest()[:16] for subject, digest in digests.items()}
 
 
-def walk_digest(store: Store, index: int) -> str:
-    """A fingerprint of one walk, whatever its labels."""
-    return hashlib.sha256(store.geis[index].data).hexdigest()[:16]
+def walk_digests(store: Store, indices: Iterable[int]) -> dict[str, list[str]]:
+    """The fingerprints of these walks, by subject."""
+    digests = defaultdict(list)
+    for index in indices:
+        digests[store.walks[index].subject].append(store.digests[index])
+    return dict(digests)

@@ -31,11 +31,11 @@ from gaitfast.runs.record import Record, describe_differences, read_record
 from gaitfast.runs.tensors import load_tensors
 
 FORMAT = "gaitfast-run"
-VERSION = 2
+VERSION = 3
 RECORD_FILE = "run.json"
 LOCK_FILE = ".lock"
 EVENTS_FILE = "events.out.tfevents.gaitfast"
-MOST_RECORD_BYTES = 64 << 20  # a million subjects take 40 MiB
+MOST_RECORD_BYTES = 64 << 20  # two million walks take 50 MiB
 # A folder that holds only these and litter counts as empty.
 LEFTOVERS = {LOCK_FILE, RECORD_FILE + PARTIAL_SUFFIX, EVENTS_FILE, "lost+found"}
 
@@ -149,7 +149,10 @@ def _locked(path: Path) -> Iterator[None]:
 def _write_record(path: Path, record: Record) -> None:
     fields = asdict(record)
     contents = {"format": FORMAT, "version": VERSION, "crc32": contents_checksum(fields), **fields}
-    write_atomically(path / RECORD_FILE, json.dumps(contents, indent=2).encode() + b"\n")
+    text = json.dumps(contents, indent=2).encode() + b"\n"
+    if len(text) > MOST_RECORD_BYTES:
+        raise GaitfastError(f"A run's record can't list so many walks in {MOST_RECORD_BYTES >> 20} MiB.")
+    write_atomically(path / RECORD_FILE, text)
 
 
 def _read_record(path: Path) -> tuple[int, Record]:

@@ -23,7 +23,7 @@ from gaitfast.models.trainer import Trainer, TrainingData
 from gaitfast.models.views import holds_faces
 from gaitfast.protocols.protocol import Protocol, load_protocol
 from gaitfast.runs import Record, Run
-from gaitfast.runs.record import subject_digests, walk_digest
+from gaitfast.runs.record import subject_digests, walk_digests
 from gaitfast.runs.run import claim_run, older_settings
 from gaitfast.training.events import EventLog
 from gaitfast.training.loop import Loop
@@ -99,7 +99,9 @@ def plan_run(
         raise protocol.misfit(store.walks, "fewer than two training subjects")
     indices, validation = (indices, []) if holds_faces(store) else _hold_out(store, indices, settings)
     data = TrainingData(store, protocol, method.training_walks(store, indices, settings), validation)
-    firsts = {store.walks[index].subject: index for index in reversed([*data.training, *validation])}
+    used = {*data.training, *validation}
+    seen = {store.walks[index].subject for index in used}
+    others = (index for index, walk in enumerate(store.walks) if walk.subject in seen and index not in used)
     fields = dict(
         method=method.name,
         settings=settings,
@@ -109,7 +111,8 @@ def plan_run(
         views=data.views,
         subjects=subject_digests(store, data.training),
         validation=subject_digests(store, validation),
-        samples={subject: walk_digest(store, firsts[subject]) for subject in sorted(firsts)},
+        walks=walk_digests(store, sorted(used)),
+        other_walks=walk_digests(store, others),
     )
     return validate(Record, fields, f"Can't train on {store.path}"), data
 

@@ -25,15 +25,17 @@ SUBJECTS = ["024", "025", "034", "035", "062", "063", "074", "075", "124"]
 
 def write_tree(root, folder, subjects, conditions, views, missing=(), disguised=None):
     """`folder` gives a walk's folder from its labels. A missing walk leaves it empty."""
-    for labels in product(subjects, conditions, views):
+    for number, labels in enumerate(product(subjects, conditions, views)):
         (path := root / folder(*labels)).mkdir(parents=True, exist_ok=True)
         image, half = (
             np.zeros((72, 64), np.uint8),
             4 + subjects.index((disguised or {}).get(labels, labels[0])),
         )
         image[4:68, 32 - half : 32 + half] = 255
-        png = cv2.imencode(".png", image)[1]
         for frame in range(0 if labels in missing else 5):
+            marked, row = image.copy(), 8 + 10 * frame + number // 8**frame % 8
+            marked[row, 31:33] = 0  # no two walks are the same
+            png = cv2.imencode(".png", marked)[1]
             (path / f"{frame:03d}.png").write_bytes(png)
     return root
 
@@ -78,7 +80,7 @@ STANDARD = {"nm": (1 / 3 + 2 / 2 + 9) / 12, "bg": (3 / 2 + 9) / 12, "cl": (3 / 2
         ("casia-b-views", 1, NM, VIEWS, {"nm": (2 + 15 / 16) / 3}),
         ("casia-b-appearance", 3, BG_CL, VIEWS[1:], {"bg": (5 / 6 + 2) / 3, "cl": (5 / 6 + 1 + 11 / 12) / 3}),
         ("casia-b-appearance:same-clothes", 3, BG_CL, VIEWS[1:], {"bg": 1, "cl": (2 + 5 / 6) / 3}),
-        ("casia-b-ablation", 7, BG_CL + NM, ["090"], {"cl": 1 / 2}),
+        ("casia-b-ablation", 7, BG_CL[2:] + NM, ["090"], {"cl": 1 / 2}),
     ],
 )
 def test_casia_b(casia_b, protocol, subjects, conditions, views, shares):
@@ -162,6 +164,12 @@ def test_fvg_under_both_splits(tmp_path):
     assert [figure.gallery_subjects for figure in first.probe_sets.values()] == [4, 2, 2, 2, 4]
     check("fvg:shuffled", store, {"WS": 19 / 23, "CB": 1, "CL": 3 / 6, "CBG": 3 / 6, "All": 53 / 66})
 
+    galleries = {
+        figure.gallery_subjects
+        for figure in evaluate("gei", store, protocol="fvg:shuffled").probe_sets.values()
+    }
+    assert galleries == {4}  # the five test subjects of both sessions, of whom 152 has no gallery walk
+
     random.Random(1).shuffle(order := list(range(1, 227)))
     assert list(map(int, load_protocol("fvg:shuffled").train)) == sorted(order[:136])
 
@@ -185,7 +193,10 @@ def test_usf_draws_other_halves_for_each_repeat(tmp_path):
 def write_faces(root, names):
     for name in names:
         (root / name).parent.mkdir(parents=True, exist_ok=True)
-        cv2.imwrite(str(root / name), np.full((8, 8), 128, np.uint8))
+        cv2.imwrite(
+            str(root / name),
+            np.random.default_rng(list(name.encode())).integers(256, size=(8, 8), dtype="u1"),
+        )
     return prepared(root)
 
 

@@ -106,3 +106,13 @@ def test_version_1_still_opens(tmp_path):
     assert (kept.people, kept.trials) == (5, 80)
     for ours, theirs in zip(measured.views, kept.views, strict=True):
         np.testing.assert_allclose(ours.scores, theirs.scores, atol=1e-4)
+
+
+def test_calibrating_keeps_the_guard_against_unfamiliar_footage(copy, stores):
+    trained = load_calibration(Run(copy))
+    again = calibrate(copy, stores["masks"].path, replace=True)
+    assert len(trained.landmarks) and torch.equal(again.landmarks, trained.landmarks)
+    assert len(again.familiarity) == 14 * 3 and abs(again.familiarity.mean() - trained.familiarity.mean()) < 1
+
+    (copy / FILE).unlink()
+    assert calibrate(copy, stores["masks"].path).landmarks.shape == trained.landmarks.shape

@@ -45,6 +45,8 @@ def test_held_out_images_are_completed_without_their_hidden_pixels(occluded, fac
 @pytest.mark.parametrize("kind", ["faces", "gait"])
 def test_what_lies_under_a_users_mask_is_ignored_however_the_mask_is_saved(kind, side, clean, gait, tmp_path):
     run, image = clean if kind == "faces" else gait, cv2.resize(draw_face(FACES[8], 1)[0], (side, side + 9))
+    if kind == "gait":
+        image = np.pad(image[2:-2, 2:-2], 2)  # a GEI has a black background
     hole = np.zeros_like(image)
     hole[13:26, 11:29] = 1
     black = np.zeros_like(hole)

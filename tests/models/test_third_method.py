@@ -1,5 +1,6 @@
 """A method from one file goes through everything that the two built-in ones do."""
 
+import numpy as np
 import pytest
 import torch
 
@@ -37,17 +38,22 @@ def test_it_trains_resumes_and_is_evaluated(tmp_path):
 
 
 def test_it_enrols_and_identifies(tmp_path):
-    data = tmp_path / "data"
     write_synthetic_store(
-        data, subjects=3, views=["090"], conditions=["nm-01"], frames=40, seed=0, colour=False
+        tmp_path / "drawn", subjects=3, views=["090"], conditions=["nm-01"], frames=40, seed=0
     )
-    store = gaitfast.Store(data)
-    run = gaitfast.train("mean-frame", store, tmp_path / "run", protocol="all", settings={"steps": 30})
+    drawn, walks = gaitfast.Store(tmp_path / "drawn"), {}
     for index, name in enumerate(["Ann", "Bo", "Cy"]):
-        (tmp_path / name).mkdir()
-        for number, mask in enumerate(store.masks(index)):
-            framed = torch.nn.functional.pad(torch.tensor(mask), [20] * 4).numpy()
-            (tmp_path / name / f"{number}.png").write_bytes(encode_png(framed.repeat(2, 0).repeat(2, 1)))
-        assert gaitfast.enroll(run, tmp_path / "people.db", name, tmp_path / name).added == 1
-    [answer] = gaitfast.identify(run, tmp_path / "people.db", tmp_path / "Bo", threshold=0.9)
+        walks[name] = tmp_path / "tree" / f"00{index}" / "nm-01" / "090"
+        walks[name].mkdir(parents=True)
+        for number, mask in enumerate(drawn.masks(index)):
+            (walks[name] / f"{number}.png").write_bytes(
+                encode_png(np.pad(mask, 20).repeat(2, 0).repeat(2, 1))
+            )
+    gaitfast.prepare(tmp_path / "tree", tmp_path / "data", workers=1)
+    run = gaitfast.train(
+        "mean-frame", tmp_path / "data", tmp_path / "run", protocol="all", settings={"steps": 30}
+    )
+    for name, walk in walks.items():
+        assert gaitfast.enroll(run, tmp_path / "people.db", name, walk).added == 1
+    [answer] = gaitfast.identify(run, tmp_path / "people.db", walks["Bo"], threshold=0.9)
     assert answer.name == "Bo"

@@ -122,7 +122,7 @@ def test_tables_6_and_7_share_a_run(fvg, tmp_path):
     for row, evaluation in zip(result.tables[0].rows[-2:], result.evaluations.values(), strict=True):
         metrics = evaluation.probe_sets["All"].metrics
         assert row[-2:] == [f"{metrics[f'TDR at {rate}% FAR'].value:.1f}" for rate in (1, 5)]
-    assert result.tables[0].rows[-1][3] == "–" and "CB: too few" in " ".join(result.notes)
+    assert result.tables[0].rows[-2][3] == "–" and "CB: too few" in " ".join(result.notes)
 
     video = scenes.film(tmp_path / "walk.mp4", [scenes.Walk.of(person=0)], seconds=2)
     ((preprocessing, inference, total),) = ours(run("gaitnet-7", fvg, tmp_path, video=video).tables[0])

@@ -12,7 +12,7 @@ from gaitfast.runs import Run
 from gaitfast.runs.tensors import load_tensors
 from gaitfast.training import train
 from tests.runs.release import FIXTURES, outputs, release
-from tests.toy import METHODS, PROTOCOL, toy_store
+from tests.toy import METHODS, PROTOCOL, toy_run, toy_store
 
 VERSIONS = sorted(folder.name for folder in FIXTURES.glob("version-*"))
 
@@ -60,3 +60,8 @@ def test_a_run_of_version_1_resumes_although_the_defaults_have_changed(method, s
     with pytest.raises(GaitfastError, match="seed is 0, not 1"):
         train(method, store.path, path, protocol=PROTOCOL, settings={"seed": 1}, device="cpu")
     assert train(method, store.path, path, protocol=PROTOCOL, device="cpu").model_file.exists()
+
+
+def test_a_run_of_version_2_resumes_with_the_pairs_that_it_began_with(store, tmp_path):
+    path = unfinished(Run(FIXTURES / "version-2" / "gaitnet"), tmp_path / "run")
+    assert toy_run("gaitnet", store, path, {"steps": 60}).record.settings.pair_by == "condition"

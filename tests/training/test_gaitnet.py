@@ -1,3 +1,4 @@
+import pytest
 import torch
 
 from gaitfast.data import Walk
@@ -5,7 +6,7 @@ from gaitfast.models.gaitnet.network import GaitNet
 from gaitfast.models.gaitnet.settings import GaitNetSettings
 from gaitfast.models.gaitnet.trainer import GaitNetTrainer, pairable_walks
 from gaitfast.models.virtual import draw_physiques, reshape_bodies
-from tests.toy import SETTINGS, toy_store
+from tests.toy import SETTINGS, toy_store, toy_walks
 
 CPU = torch.device("cpu")
 
@@ -45,3 +46,25 @@ def test_a_clip_takes_every_few_frames_as_far_as_its_walk_allows(tmp_path):
         for seed in range(20):
             frames = range(walks[index].length)[trainer._cut(index, trainer.random(seed)).frames]
             assert (len(frames), frames.step) == (4, step)
+
+
+@pytest.mark.parametrize(
+    "looks",
+    [
+        [["nm-01", "nm-02", "nm-03", "nm-04"], ["bg-01", "bg-02"], ["cl-01"]],
+        [["fn00", "fn01", "fs00", "fq01"], ["fb00"]],
+        [["s1-01", "s1-05", "s1-09"], ["s1-10", "s1-12"]],
+        [["s2-02", "s2-06", "s2-11"], ["s2-07", "s2-09"]],
+    ],
+)
+def test_a_pair_differs_in_appearance(looks, tmp_path):
+    look = {condition: number for number, group in enumerate(looks) for condition in group}
+    store = toy_store(tmp_path / "data", toy_walks([1, 2], sorted(look)))
+    trainer = GaitNetTrainer(
+        GaitNet(GaitNetSettings(**SETTINGS["gaitnet"]), 1, 5), store, range(len(store.walks))
+    )
+    pairs = [
+        [store.walks[i].condition for i in trainer._pair(0, trainer.random(seed))] for seed in range(200)
+    ]
+    assert all(look[first] != look[second] for first, second in pairs)
+    assert {second for _, second in pairs} == set(look)

@@ -16,7 +16,8 @@ class GaitNetSettings(Settings):
             "colour_path": False,
             "width_jitter": 0.0,
             "whiten": False,
-        }
+        },
+        3: {"pair_by": "condition"},
     }
 
     learning_rate: PositiveFloat = 3e-3
@@ -30,6 +31,7 @@ class GaitNetSettings(Settings):
     clip_frames: Size = 8
     frame_step: Annotated[Int, between(1, 64)] = 3
     decoded_frames: Size = 2
+    pair_by: Literal["appearance", "condition"] = "appearance"
     width_jitter: Annotated[Float, between(0, 2)] = 1.0
     shuffle_colours: bool = True
     classifier_boost: PositiveFloat = 10.0

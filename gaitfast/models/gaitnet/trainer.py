@@ -21,6 +21,7 @@ from gaitfast.models.gaitnet.settings import GaitNetSettings
 from gaitfast.models.trainer import Trainer, descend
 from gaitfast.models.virtual import draw_physiques, draw_widths, reshape_bodies
 from gaitfast.models.whitening import LowRankWhitening
+from gaitfast.protocols.labels import appearance_of
 
 logger = logging.getLogger(__name__)
 
@@ -94,6 +95,8 @@ class GaitNetTrainer(Trainer[GaitNet]):
         super().__init__(model)
         self.store = store
         self.subjects = _by_subject(store, indices)
+        conditions = {store.walks[index].condition for index in indices}
+        self.appearances = {condition: appearance_of(condition) for condition in conditions}
         self.physiques = draw_physiques(len(self.subjects), settings.virtual_subjects, settings.seed)
         self.fitting_steps = {settings.steps} if settings.whiten else set()
 
@@ -133,10 +136,14 @@ class GaitNetTrainer(Trainer[GaitNet]):
         self.model.train()
 
     def _pair(self, label: int, random: np.random.Generator) -> tuple[int, int]:
-        """Two different walks of a subject, in different conditions where the subject has several."""
+        """Two walks of a subject that differ in appearance (eq. 4), or failing that in their condition."""
         first, *others = random.permutation(self.subjects[label % len(self.subjects)]).tolist()
         condition = self.store.walks[first].condition
-        return first, next((i for i in others if self.store.walks[i].condition != condition), others[0])
+        others = [i for i in others if self.store.walks[i].condition != condition] or others
+        if self.model.settings.pair_by == "appearance":
+            looks = self.appearances
+            others = [i for i in others if looks[self.store.walks[i].condition] != looks[condition]] or others
+        return first, others[0]
 
     def _cut(self, index: int, random: np.random.Generator) -> _Cut:
         """A walk too short for `frame_step` gives frames that lie closer together."""
