@@ -1,149 +1,139 @@
-"""Checks every op on this machine against its float64 reference, and times it against plain PyTorch."""
+"""What this machine has, and whether the ops and the methods' training steps are right on it."""
 
 import contextlib
-import copy
-import itertools
-import statistics
+import platform
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from importlib import metadata
+from typing import Any
 
 import torch
-from torch import Tensor, nn
 
-from gaitfast import ops
-from gaitfast.machine import backend_of, devices
-from gaitfast.ops import backend, reference
+from gaitfast.ops import backend, trials, use_backend
+from gaitfast.ops.native import native
+from gaitfast.ops.trials import OPS, backend_of
+from gaitfast.ops.verdicts import device_name, verdicts
+from gaitfast.ops.worker import Finding, Worker
 
-# Ten or more times what rounding gives, and far below what a wrong index or sign does.
-TOLERANCES = {"float32": 1e-4, "tf32": 1e-2, "float16": 1e-2, "bfloat16": 8e-2}
+GPU_PRECISIONS = ("tf32 (conv, rnn)", "bfloat16", "float32", "float16")  # PyTorch's default first
+_OUR_GPU_KERNELS = ("triton", "cuda")
+_BATCH = 31
+_LAST_START = 130  # seconds
+_STEP_TOLERANCE = 5e-2  # both sides round, and a ReLU or a maximum that tips over moves a gradient
 
 
 @dataclass(frozen=True)
 class Check:
-    op: str
+    """One comparison with plain PyTorch.
+
+    Attributes:
+        name: an op, or a method's training step.
+        error: relative, the worst of the result and its gradients.
+        failure: why it failed; empty if it didn't.
+        skipped: whether there was no time left for it.
+    """
+
+    name: str
     device: str
     backend: str
     precision: str
-    error: float  # relative, the worst of the result and its gradients
-    seconds: float
-    pytorch_seconds: float
+    error: float | None = None
+    seconds: float | None = None
+    pytorch_seconds: float | None = None
+    failure: str = ""
+    skipped: bool = False
 
     @property
     def passed(self) -> bool:
-        return self.error <= TOLERANCES[self.precision]
+        return not (self.failure or self.skipped)
 
 
-class _Case(NamedTuple):
-    arguments: list[Any]
-    options: dict[str, Any]
+def _devices() -> list[torch.device]:
+    return [torch.device("cpu"), *(torch.device("cuda", index) for index in range(torch.cuda.device_count()))]
 
 
-def _generator() -> nn.Sequential:
-    layers: list[nn.Module] = [nn.ConvTranspose2d(100, 256, 4)]
-    for wide, narrow in itertools.pairwise((256, 128, 64, 32, 1)):
-        # With a slope near 1, a gate that rounding flips matters little, but a wrong one still shows.
-        layers += [nn.LeakyReLU(0.98), nn.ConvTranspose2d(wide, narrow, 4, 2, 1)]
-    return nn.Sequential(*layers, nn.Sigmoid()).requires_grad_(False)
+def _describe_device(device: torch.device) -> dict[str, Any]:
+    backends = {op: backend_of(op, device) for op in OPS}
+    about: dict[str, Any] = {"name": device_name(device), "backends": backends}
+    if device.type == "cuda":
+        card = torch.cuda.get_device_properties(device)
+        about |= {"capability": f"{card.major}.{card.minor}", "memory_mib": card.total_memory >> 20}
+    if backend.select(device) == "triton" or "cuda" in backends.values():
+        known = verdicts(device)
+        known.read()  # other processes may have added to it
+        about |= known.contents()
+        if backend.forced() != "triton":
+            backends |= dict.fromkeys(known.failures, "reference")
+    return about
 
 
-def _cases() -> dict[str, _Case]:
-    def learned(*shape: int) -> Tensor:
-        return torch.randn(shape, requires_grad=True)
-
-    chains = [
-        torch.zeros(16, 100),
-        nn.ModuleList(_generator() for _ in range(3)),
-        torch.rand(3, 16, 1, 64, 64),
-    ]
-    clips = [learned(32, 20, 32), nn.LSTM(32, 256, 3, batch_first=True)]
-    frames = torch.randint(256, (32, 240, 320, 3), dtype=torch.uint8)
-    boxes = torch.tensor([100, 40, 180, 200]) + 60 * torch.rand(32, 4)
+def describe() -> dict[str, Any]:
+    """Versions, devices, each op's back end and what trials have found. It holds no path or user's name."""
     return {
-        "langevin": _Case(chains, {"steps": 5, "noise": 0.01, "seed": 1}),
-        "lstm_identity_loss": _Case([*clips, nn.Linear(256, 74), torch.randint(74, (32,))], {}),
-        "lstm_gait_feature": _Case(clips, {}),
-        "soft_mask_crop": _Case([frames, torch.rand(frames.shape[:3]), boxes], {}),
-        "conv_down": _Case([learned(64, 64, 32, 16), learned(128, 64, 4, 4), learned(128)], {}),
-        "conv_up": _Case([learned(64, 128, 16, 8), learned(128, 64, 4, 4), learned(64)], {}),
+        "gaitfast": metadata.version("gaitfast"),
+        "python": platform.python_version(),
+        "torch": torch.__version__,
+        "triton": next((found.version for found in metadata.distributions(name="triton")), None),
+        "cuda": torch.version.cuda,
+        "threads": torch.get_num_threads(),
+        "instruction_sets": list(backend.INSTRUCTION_SETS),
+        "built_with_nvcc": native.has_cuda,
+        "devices": {str(device): _describe_device(device) for device in _devices()},
     }
 
 
-def _runner(
-    op: Callable[..., Tensor], case: _Case, device: torch.device, dtype: torch.dtype
-) -> Callable[[], list[Tensor]]:
-    """Calls `op` on a copy of the case, and gives its result and all gradients."""
-    arguments, leaves = list[Any](), list[Tensor]()
-    for argument in copy.deepcopy(case.arguments):
-        is_float = isinstance(argument, nn.Module) or argument.is_floating_point()
-        moved = argument.to(device, dtype) if is_float else argument.to(device)
-        arguments.append(moved)
-        tensors = moved.parameters() if isinstance(moved, nn.Module) else [moved]
-        leaves += [tensor for tensor in tensors if tensor.requires_grad]
-
-    def run() -> list[Tensor]:
-        result = op(*arguments, **case.options)
-        return [result, *(torch.autograd.grad(result, leaves, result.detach()) if leaves else ())]
-
-    return run
+def _check_op(op: str, device: str, precision: str) -> Finding:
+    is_ours = backend_of(op, torch.device(device)) in _OUR_GPU_KERNELS
+    with use_backend("triton") if is_ours else contextlib.nullcontext():  # whatever trials have found
+        return trials.trial(op, device, precision, OPS[op].sizes, _BATCH, None)
 
 
-def _precisions(op: str, device: torch.device) -> list[str]:
-    if op == "soft_mask_crop" or backend_of(op, device) in ("cudnn", "reference"):
-        return ["float32"]
+def _precisions(op: str, device: torch.device) -> tuple[str, ...]:
+    if not OPS[op].has_products or backend_of(op, device) in ("cudnn", "reference"):
+        return ("float32",)
     if device.type == "cuda":
-        return list(TOLERANCES)
+        return GPU_PRECISIONS
     with torch.autocast("cpu", torch.bfloat16):
-        return ["float32", *(["bfloat16"] if backend.operand_dtype(device) == torch.bfloat16 else [])]
+        return ("float32", "bfloat16") if backend.operand_dtype(device) == torch.bfloat16 else ("float32",)
 
 
-@contextlib.contextmanager
-def computing_in(precision: str, device_type: str) -> Iterator[None]:
-    """Sets cuDNN's TF32 switches and autocast for one of the TOLERANCES' precisions."""
-    # Not through torch.backends.cudnn.rnn, which in some versions a submodule of that name replaces.
-    before = {layer: torch._C._get_fp32_precision_getter("cuda", layer) for layer in ("conv", "rnn")}
-    half = {"float16": torch.float16, "bfloat16": torch.bfloat16}.get(precision)
-    try:
-        for layer in before:
-            torch._C._set_fp32_precision_setter("cuda", layer, "ieee" if precision == "float32" else "tf32")
-        with torch.autocast(device_type, half, enabled=half is not None):
-            yield
-    finally:
-        for layer, setting in before.items():
-            torch._C._set_fp32_precision_setter("cuda", layer, setting)
-
-
-def _seconds(run: Callable[[], object], device: torch.device) -> float:
-    times = []
-    for _ in range(15 if device.type == "cuda" else 5):
-        start = time.perf_counter()
-        run()
-        if device.type == "cuda":
-            torch.cuda.synchronize(device)
-        times.append(time.perf_counter() - start)
-    return statistics.median(times)
-
-
-def _error(results: list[Tensor], expected: list[Tensor]) -> float:
-    pairs = zip(results, expected, strict=True)
-    return torch.stack([(got.detach().cpu() - want).norm() / want.norm() for got, want in pairs]).max().item()
+def _plan() -> list[tuple[str, torch.device, str]]:
+    """The ops and methods to check, with a device and a precision each, the most telling first."""
+    devices = list({device_name(device): device for device in reversed(_devices())}.values())  # GPUs first
+    usual, others = [], []
+    for device in devices:
+        for op in OPS:
+            first, *rest = _precisions(op, device)
+            usual.append((op, device, first))
+            others += [(op, device, precision) for precision in rest]
+    others.sort(key=lambda check: GPU_PRECISIONS.index(check[2]))
+    return [*usual, *others]
 
 
 def selftest() -> Iterator[Check]:
-    """One check for each op, device and precision."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(0)
-        cases = _cases()
-    for op, case in cases.items():
-        exact = case._replace(options={"dtype": torch.float64}) if op == "soft_mask_crop" else case
-        expected = _runner(getattr(reference, op), exact, torch.device("cpu"), torch.float64)()
-        for device in devices():
-            ours, theirs = (
-                _runner(getattr(source, op), case, device, torch.float32) for source in (ops, reference)
+    """Checks every op in each precision on each kind of device, and a training step of each method.
+
+    The checks run in a second process, so one that crashes doesn't stop the rest. None starts after about two
+    minutes. What they find out about a GPU's kernels replaces the failures that were on record.
+    """
+    plan, start = _plan(), time.monotonic()
+    for device in {
+        device for op, device, _ in plan if op in OPS and backend_of(op, device) in _OUR_GPU_KERNELS
+    }:
+        verdicts(device).forget_failures()
+    with contextlib.closing(Worker(backend.forced())) as worker:
+        for name, device, precision in plan:
+            is_op = name in OPS
+            kernel = backend_of(name, device) if is_op else backend.select(device)
+            labels = (name if is_op else f"{name} training step", str(device), kernel, precision)
+            if time.monotonic() - start > _LAST_START:
+                yield Check(*labels, skipped=True)
+                continue
+            found = worker.call(
+                f"{__name__}:_check_{'op' if is_op else 'step'}", name, str(device), precision
             )
-            for precision in _precisions(op, device):
-                with computing_in(precision, device.type):
-                    seconds = _seconds(ours, device), _seconds(theirs, device)
-                    error = _error(ours(), expected)  # after the timing, so that a GPU replays its graph
-                yield Check(op, str(device), backend_of(op, device), precision, error, *seconds)
+            failure = found.failure
+            if kernel in _OUR_GPU_KERNELS and failure and is_op:
+                verdicts(device).record_failure(name, found)
+            yield Check(*labels, found.error, found.seconds, found.pytorch_seconds, failure)

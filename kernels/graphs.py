@@ -5,19 +5,51 @@ workspace, replays, and copies the result out.
 """
 
 import contextlib
+import functools
 import threading
 from collections import OrderedDict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
-from .capture import Graph, current_stream
+from gaitfast.ops import torch_private
+from gaitfast.ops.verdicts import verdicts
+
 from .launch import Step, compile_together
 
 _MAX_WORKSPACES = 64
 _MAX_SHARE_OF_MEMORY = 1 / 8
+
+
+@functools.cache
+def _capture_stream(device: int) -> torch.cuda.Stream:
+    # Streams come from pools that all threads share, and few programs draw on the one of high priority.
+    return torch.cuda.Stream(device, priority=-1)
+
+
+def _capture(launch: Callable[[], None]) -> torch.cuda.CUDAGraph:
+    """Records what `launch` starts on the current device, without running it.
+
+    Not through `torch.cuda.graph`, which waits for the whole GPU and empties the allocator's cache.
+    """
+    device, graph = torch.cuda.current_device(), torch.cuda.CUDAGraph()
+    generator = torch.cuda.default_generators[device]
+    state = generator.graphsafe_get_state()
+    with torch.cuda.stream(_capture_stream(device)):
+        # Torch 2.11 bars other threads from the state that it finds in the default generator until the
+        # capture ends, and for good if it fails. Our kernels draw nothing from it, so it gets a spare one.
+        generator.graphsafe_set_state(torch.Generator(torch.device("cuda", device)))
+        try:
+            graph.capture_begin(capture_error_mode="thread_local")
+        finally:
+            generator.graphsafe_set_state(state)
+        try:
+            launch()
+        finally:
+            graph.capture_end()
+    return graph
 
 
 class Replay:
@@ -25,12 +57,12 @@ class Replay:
 
     def __init__(self, steps: Sequence[Step]) -> None:
         self.steps = steps
-        self._graph: Graph | None = None
+        self._graph: torch.cuda.CUDAGraph | None = None
         self._has_run = False
 
     def __call__(self, may_capture: bool) -> None:
         if may_capture and self._has_run:
-            self._graph = self._graph or Graph(self._run)
+            self._graph = self._graph or _capture(self._run)
             self._graph.replay()
         else:
             self._run()
@@ -48,14 +80,14 @@ class Workspace:
         self.device = device
         self.size = 0  # bytes
         self.may_capture = False
+        self.chosen_tiles = verdicts(device).tiles
 
     def empty(self, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
         buffer = torch.empty(shape, dtype=dtype, device=self.device)
         self.size += buffer.nbytes
         return buffer
 
-    def launches_of_any_size(self) -> list[Step]:
-        """Every kernel that this model may need, so that a new batch size or clip length compiles nothing."""
+    def launches(self) -> list[Step]:
         raise NotImplementedError
 
 
@@ -72,7 +104,7 @@ def _build(
     with torch.inference_mode(False):
         built = kind(device, model, *sizes)  # type: ignore[call-arg]
     if device.type == "cuda" and (kind, device, model) not in _compiled:
-        compile_together(built.launches_of_any_size())
+        compile_together(built.launches())
         _compiled.add((kind, device, model))
     return built
 
@@ -97,7 +129,7 @@ def workspace(
             # A caller's graph must own its buffers: ours may be evicted while it lives.
             yield _build(kind, device, model, sizes)
             return
-        key = (kind, device, current_stream(device.index), model, sizes)
+        key = (kind, device, torch_private.current_stream(device.index), model, sizes)
         if key not in _kept:
             _kept[key] = _build(kind, device, model, sizes)
             _kept[key].may_capture = True
@@ -109,3 +141,4 @@ def workspace(
 def release() -> None:
     with _lock:
         _kept.clear()
+        _compiled.clear()

@@ -8,13 +8,15 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from gaitfast.ops import torch_private
 from gaitfast.ops.generator import Generator
 from gaitfast.ops.langevin import Chains
+from gaitfast.ops.verdicts import typical_batch
 
-from . import conv, tiles
+from . import conv, fallback, tiles
 from .graphs import Replay, Workspace, workspace
 from .launch import Launch, Step, await_previous
-from .precision import dot_mode, storage_dtype
+from .matmul import dot_mode, storage_dtype
 
 _GAIN = 16.0  # lifts gradients clear of float16's underflow; 1/σ² comes last, so that no σ overflows them
 _BLOCK_ACTIVATIONS = 2**27  # more chains than fill this many activations run in several blocks
@@ -72,8 +74,8 @@ def update_kernel(
     tl.store(step_numbers, step + 1)
 
 
-class Model(NamedTuple):
-    """What a workspace is built for, apart from the number of chains."""
+class ChainModel(NamedTuple):
+    """What a workspace is built for, apart from the exact number of chains."""
 
     widths: tuple[tuple[int, ...], ...]  # [view][layer + 1], from the latent to the image
     slopes: tuple[tuple[float, ...], ...]  # [view][layer]
@@ -81,6 +83,7 @@ class Model(NamedTuple):
     squashes: tuple[int, ...]
     is_masked: bool
     mode: str
+    typical_batch: int
 
     def padded_widths(self) -> list[int]:
         """All views share one launch, so the narrower ones get channels of zeros."""
@@ -88,7 +91,7 @@ class Model(NamedTuple):
         return [16 if width <= 16 else 32 * triton.cdiv(width, 32) for width in hidden] + [channels]
 
 
-class _Layer(NamedTuple):
+class _LayerBuffers(NamedTuple):
     side: int  # of the input
     weights: Tensor
     vectors: Tensor
@@ -108,7 +111,7 @@ def _fill_rows(buffer: Tensor, values: tuple[float, ...]) -> None:
 
 
 class ChainWorkspace(Workspace):
-    def __init__(self, device: torch.device, model: Model, batch: int) -> None:
+    def __init__(self, device: torch.device, model: ChainModel, batch: int) -> None:
         super().__init__(device)
         self.model, self.batch, self.views = model, batch, len(model.widths)
         widths = model.padded_widths()
@@ -128,14 +131,14 @@ class ChainWorkspace(Workspace):
         self.pack = Replay([self._pack(layer) for layer in self.layers])
         self.step = Replay(self._step())
 
-    def _layer(self, index: int, widths: list[int]) -> _Layer:
+    def _layer(self, index: int, widths: list[int]) -> _LayerBuffers:
         model, depth, dtype = self.model, len(widths) - 1, storage_dtype(self.model.mode)
         inputs, outputs = widths[index : index + 2]
         vectors = self.empty(5, self.views, outputs).zero_()
         vectors[0:4:2].fill_(1)
         _fill_rows(vectors[4], tuple(slopes[index] for slopes in model.slopes))
         shape = (self.views, self.batch, 4 << index, 4 << index, outputs)
-        return _Layer(
+        return _LayerBuffers(
             side=2 << index if index else 1,
             weights=self.empty(self.views, inputs, outputs, 4, 4).zero_(),
             vectors=vectors,
@@ -155,7 +158,7 @@ class ChainWorkspace(Workspace):
                 slots += [layer.vectors[kind, view, :outputs] for kind in range(4) if next(has_vector)]
         return slots
 
-    def _pack(self, layer: _Layer) -> Launch:
+    def _pack(self, layer: _LayerBuffers) -> Launch:
         _, inputs, outputs, _, _ = layer.weights.shape
         block = math.gcd(outputs, 16)
         return Launch(
@@ -170,31 +173,27 @@ class ChainWorkspace(Workspace):
             BLOCK_OUT=block,
         )
 
-    def _shape(self, layer: _Layer, size: int | None) -> tiles.LayerShape:
+    def _shape(self, layer: _LayerBuffers) -> tiles.LayerShape:
         _, inputs, outputs, _, _ = layer.weights.shape
-        images = self.views * self.batch if size is None else size
+        images = self.views * self.model.typical_batch
         return tiles.LayerShape(images, layer.side, inputs, outputs, layer.gates is None, self.model.mode)
 
-    def _up(self, index: int, size: int | None) -> Launch:
-        layer, shape = self.layers[index], self._shape(self.layers[index], size)
-        tile, is_shared = tiles.up(shape)
-        cells, phases = (1, 16) if index == 0 else ((layer.side + is_shared) ** 2, 4)
+    def _up(self, index: int) -> Launch:
+        layer, shape = self.layers[index], self._shape(self.layers[index])
+        tile = tiles.up(shape, self.chosen_tiles)
+        cells, phases = (1, 16) if index == 0 else ((layer.side + tile.shares_cells) ** 2, 4)
         grid = (tile.programs(self.batch * cells, phases * shape.outputs), self.views)
         operands = (self.layers[index - 1].outputs if index else self.z, layer.up, layer.vectors)
-        constants = {**shape.constants(), **tile.constants(), "SHARED": is_shared}
+        constants = {**shape.constants(), **tile.constants(), "SHARED": tile.shares_cells}
         if layer.gates is None:
             rest = (self.squashes, self.targets, self.mask, layer.outputs, self.batch)
             return Launch(conv.residual_kernel, grid, *operands, *rest, GAIN=_GAIN, **constants)
         results = (layer.outputs, layer.gates, self.batch)
         return Launch(conv.up_kernel, grid, *operands, *results, POST=layer.has_post, **constants)
 
-    def _down(self, index: int, size: int | None) -> Launch:
-        layer, before, shape = (
-            self.layers[index],
-            self.layers[index - 1],
-            self._shape(self.layers[index], size),
-        )
-        tile, parts = tiles.down(shape)
+    def _down(self, index: int) -> Launch:
+        layer, before, shape = self.layers[index], self.layers[index - 1], self._shape(self.layers[index])
+        tile, parts = tiles.down(shape, self.chosen_tiles), 16 if index == 0 and not shape.is_last else 1
         return Launch(
             conv.down_kernel,
             (tile.programs(self.batch * layer.side**2, shape.inputs), self.views, parts),
@@ -207,10 +206,9 @@ class ChainWorkspace(Workspace):
             **tile.constants(),
         )
 
-    def _step(self, size: int | None = None) -> list[Step]:
-        """`size` picks the tiles as if there were that many images."""
-        ups = [self._up(index, size) for index in range(len(self.layers))]
-        downs = [self._down(index, size) for index in reversed(range(len(self.layers)))]
+    def _step(self) -> list[Step]:
+        ups = [self._up(index) for index in range(len(self.layers))]
+        downs = [self._down(index) for index in reversed(range(len(self.layers)))]
         update = Launch(
             update_kernel,
             tuple(self.step_numbers.shape),
@@ -223,8 +221,8 @@ class ChainWorkspace(Workspace):
         )
         return [*ups, *downs, update]
 
-    def launches_of_any_size(self) -> list[Step]:
-        return [*self.pack.steps, *(launch for size in tiles.IMAGE_COUNTS for launch in self._step(size))]
+    def launches(self) -> list[Step]:
+        return [*self.pack.steps, *self.step.steps]
 
     def load(self, generators: list[Generator], chains: Chains) -> None:
         tensors = [
@@ -234,7 +232,7 @@ class ChainWorkspace(Workspace):
             for tensor in (layer.weight, *layer.vectors)
             if tensor is not None
         ]
-        torch._foreach_copy_(self.slots, tensors)
+        torch_private.copy_all(self.slots, tensors)
         self.pack(self.may_capture)
         rate = chains.step_size**2 / 2
         for index, value in enumerate(
@@ -257,22 +255,22 @@ class ChainWorkspace(Workspace):
         return state
 
 
-def describe(generators: list[Generator], is_masked: bool, mode: str) -> Model:
+def _describe(generators: list[Generator], chains: Chains) -> ChainModel:
     views = [generator.layers for generator in generators]
-    return Model(
+    return ChainModel(
         widths=tuple((view[0].weight.shape[0], *(layer.weight.shape[1] for layer in view)) for view in views),
         slopes=tuple(tuple(layer.slope for layer in view) for view in views),
         has_vector=tuple(vector is not None for view in views for layer in view for vector in layer.vectors),
         squashes=tuple(int(generator.squash) for generator in generators),
-        is_masked=is_masked,
-        mode=mode,
+        is_masked=chains.mask is not None,
+        mode=dot_mode(chains.dtype, "conv", chains.z.device),
+        typical_batch=typical_batch(len(chains.z)),
     )
 
 
+@fallback.backed_by("langevin", fallback.langevin)
 def langevin(generators: list[Generator], chains: Chains) -> Tensor:
-    device, count = chains.z.device, len(chains.z)
-    mode = dot_mode(chains.dtype, "conv", device)
-    model = describe(generators, chains.mask is not None, mode)
+    device, count, model = chains.z.device, len(chains.z), _describe(generators, chains)
     per_chain = len(generators) * sum(width << 2 * i + 4 for i, width in enumerate(model.padded_widths()[1:]))
     batch = triton.cdiv(count, triton.cdiv(count, max(1, _BLOCK_ACTIVATIONS // per_chain)))
     result = chains.z.new_empty(chains.z.shape)

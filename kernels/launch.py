@@ -41,10 +41,10 @@ class Launch:
 
 
 def compile_together(steps: Iterable[Step]) -> None:
-    """Compile on all cores what the steps would compile one after another."""
+    """Compile on all cores what the steps would compile one after another. Errors show at launch."""
 
     def submit() -> None:
-        with ThreadPoolExecutor(torch.get_num_threads()) as pool, triton.AsyncCompileMode(pool):
+        with ThreadPoolExecutor() as pool, triton.AsyncCompileMode(pool, ignore_errors=True):
             for step in steps:
                 if isinstance(step, Launch):
                     step.compile()

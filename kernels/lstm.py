@@ -7,27 +7,29 @@ import torch
 import triton
 from torch import Tensor
 
+from gaitfast.ops import torch_private
 from gaitfast.ops.lstm import Clips, Identities
+from gaitfast.ops.verdicts import typical_batch
 
-from . import recurrence, tiles
+from . import fallback, recurrence, tiles
 from .cross_entropy import coefficients_kernel, cross_entropy_kernel
 from .graphs import Replay, Workspace, workspace
 from .launch import Launch, Step
-from .matmul import matmul
-from .precision import dot_mode, storage_dtype
+from .matmul import dot_mode, matmul, storage_dtype
 
 _BLOCK_LOGITS = 2**22  # the most that exist at a time
 _PEAK = 64.0  # the largest gradient entering the LSTM is scaled to this, midway in float16's range
 
 
-class Model(NamedTuple):
-    """What a workspace is built for, apart from the batch size and clip length."""
+class LstmModel(NamedTuple):
+    """What a workspace is built for, apart from the exact batch size and clip length."""
 
     inputs: int
     hidden: int
     layers: int
     mode: str
     learns: bool
+    typical_batch: int
     classes: int = 0  # 0 for the gait feature
     classifier_mode: str = ""
     has_step_weights: bool = False
@@ -51,7 +53,7 @@ def _views(flat: Tensor, shapes: list[tuple[int, ...]]) -> list[Tensor]:
 
 
 class LstmWorkspace(Workspace):
-    def __init__(self, device: torch.device, model: Model, clips: int, frames: int) -> None:
+    def __init__(self, device: torch.device, model: LstmModel, clips: int, frames: int) -> None:
         super().__init__(device)
         # With a multiple of 16, Triton sees the same alignments at every batch size and clip length.
         self.model, self.clips, self.frames, self.batch = model, clips, frames, 16 * triton.cdiv(clips, 16)
@@ -84,18 +86,16 @@ class LstmWorkspace(Workspace):
             self.input_gradients = self.empty(frames, batch, model.inputs)
             self.flat_gradients = self.empty(len(self.flat))
             self.gradients = _views(self.flat_gradients, model.shapes())
-        self.replay = Replay(self._steps(clips))
+        loss = self._loss() if model.classes else []
+        self.replay = Replay([*self._forward(), *loss, *(self._backward() if model.learns else [])])
 
-    def _steps(self, size: int) -> list[Step]:
-        """`size` picks the tiles as if there were that many clips."""
-        loss = self._loss() if self.model.classes else []
-        return [*self._forward(size), *loss, *(self._backward(size) if self.model.learns else [])]
+    def launches(self) -> list[Step]:
+        return list(self.replay.steps)
 
-    def launches_of_any_size(self) -> list[Step]:
-        return [launch for size in tiles.CLIP_COUNTS for launch in self._steps(size)]
-
-    def _waves(self, kernel: Any, tile: tiles.Tile, columns: int, *buffers: Tensor | None) -> list[Step]:
+    def _waves(self, kernel: Any, columns: int, *buffers: Tensor | None) -> list[Step]:
         model, launches = self.model, list[Step]()
+        shape = (model.typical_batch, model.hidden, model.layers, model.mode)
+        tile = tiles.lstm(kernel is recurrence.backward_kernel, *shape, self.chosen_tiles)
         constants = {"LAYERS": model.layers, "HIDDEN": model.hidden, "DOT": model.mode, **tile.constants()}
         for wave in range(self.frames + model.layers - 1):
             first, last = max(0, wave - self.frames + 1), min(wave, model.layers - 1)
@@ -104,7 +104,7 @@ class LstmWorkspace(Workspace):
             launches.append(Launch(kernel, grid, self.operands, *buffers, *sizes, **constants))
         return launches
 
-    def _forward(self, size: int) -> list[Step]:
+    def _forward(self) -> list[Step]:
         model, count = self.model, len(self.operands)
         recurrent = self.flat[self.parameters[0].numel() :]
         convert = Launch(
@@ -124,7 +124,6 @@ class LstmWorkspace(Workspace):
         project = matmul(self.inputs, self.parameters[0].T, self.projected, model.mode)
         waves = self._waves(
             recurrence.forward_kernel,
-            tiles.lstm_forward(size, model.mode),
             4 * model.hidden,
             *(recurrent, self.projected, self.lengths, self.hidden, self.cells),
             *(self.gates if model.learns else None, self.means),
@@ -189,11 +188,10 @@ class LstmWorkspace(Workspace):
             gates.mT, inputs, stack, self.model.mode, row_sums=self.gradients[index + 2], scale=self.unit
         )
 
-    def _backward(self, size: int) -> list[Step]:
+    def _backward(self) -> list[Step]:
         model, gates, batch = self.model, self.gates, self.batch
         waves = self._waves(
             recurrence.backward_kernel,
-            tiles.lstm_backward(size, model.mode),
             model.hidden,
             *(self.lengths, self.cells, gates, self.mean_gradients, self.carries),
         )
@@ -210,7 +208,7 @@ class LstmWorkspace(Workspace):
         return launches
 
     def run(self, clips: Clips, *classifier: Tensor) -> None:
-        torch._foreach_copy_(self.parameters, [*clips.weights, *classifier])
+        torch_private.copy_all(self.parameters, [*clips.weights, *classifier])
         self.features.copy_(clips.features)
         if clips.lengths is not None:
             self.lengths.copy_(clips.lengths)
@@ -230,7 +228,9 @@ class LstmWorkspace(Workspace):
 def _workspace(clips: Clips, learns: bool, identities: Identities | None = None) -> Any:
     (count, frames, inputs), device = clips.features.shape, clips.features.device
     mode = dot_mode(clips.dtype, "rnn", device)
-    model = Model(inputs, clips.weights[1].shape[1], len(clips.weights) // 4, mode, learns)
+    model = LstmModel(
+        inputs, clips.weights[1].shape[1], len(clips.weights) // 4, mode, learns, typical_batch(count)
+    )
     if identities is not None:
         model = model._replace(
             classes=len(identities.bias),
@@ -240,6 +240,7 @@ def _workspace(clips: Clips, learns: bool, identities: Identities | None = None)
     return workspace(LstmWorkspace, device, model, count, frames)
 
 
+@fallback.backed_by("lstm_identity_loss", fallback.identity_loss)
 def identity_loss(clips: Clips, identities: Identities, with_gradients: bool) -> tuple[Tensor, Tensor]:
     with _workspace(clips, with_gradients, identities) as space:
         space.labels.copy_(identities.labels)
@@ -249,12 +250,14 @@ def identity_loss(clips: Clips, identities: Identities, with_gradients: bool) ->
         return space.losses.sum(), space.copy_gradients() if with_gradients else space.losses.new_empty(0)
 
 
+@fallback.backed_by("lstm_gait_feature", fallback.gait_feature)
 def gait_feature(clips: Clips) -> Tensor:
     with _workspace(clips, learns=False) as space:
         space.run(clips)
         return space.last_step(space.means).clone()
 
 
+@fallback.backed_by("lstm_gait_feature", fallback.gait_feature_backward)
 def gait_feature_backward(clips: Clips, grad: Tensor) -> Tensor:
     with _workspace(clips, learns=True) as space:
         torch.div(grad.abs().amax().clamp(min=1e-30), _PEAK, out=space.unit)

@@ -8,7 +8,7 @@ import triton
 import triton.language as tl
 
 from .launch import await_previous
-from .precision import dot, tanh, to_operand
+from .matmul import dot, tanh, to_operand
 
 
 @triton.jit

@@ -1,26 +1,67 @@
+import getpass
 import json
+import socket
 
 import pytest
+import torch
 from typer.testing import CliRunner
 
-from gaitfast import machine, ops, selftest
+from gaitfast import ops, selftest
 from gaitfast.cli import app
+from gaitfast.ops import reference, worker
+from gaitfast.ops.trials import OPS
 
 
-def test_every_op_passes_on_every_device():
-    checks = list(selftest.selftest())
-    assert [check for check in checks if not check.passed] == []
-    expected = {(op, str(device)) for op in machine.OPS for device in machine.devices()}
-    assert {(check.op, check.device) for check in checks} == expected
+def report():
+    result = CliRunner().invoke(app, ["selftest", "--json"])
+    return result.exit_code, json.loads(result.stdout, parse_constant=pytest.fail)
 
 
-@pytest.mark.parametrize(("factor", "exit_code"), [(1.0, 0), (1.001, 1), (float("nan"), 1)])
-def test_a_wrong_op_fails_the_command(monkeypatch, factor, exit_code):
-    crop, case = ops.soft_mask_crop, selftest._cases()["soft_mask_crop"]
-    monkeypatch.setattr(selftest, "_cases", lambda: {"soft_mask_crop": case})
-    monkeypatch.setattr(ops, "soft_mask_crop", lambda *arguments: crop(*arguments) * factor)
+@pytest.fixture
+def few_checks(monkeypatch):
+    """Two quick checks, in this process."""
+    plan = [(op, torch.device("cpu"), "float32") for op in ("soft_mask_crop", "lstm_gait_feature")]
+    monkeypatch.setattr(selftest, "_plan", lambda: plan)
+    monkeypatch.setattr(selftest, "_BATCH", 2)
+    monkeypatch.setattr(worker.Worker, "call", lambda _, *question: worker.answer(*question))
+
+
+def test_everything_passes_and_the_report_is_anonymous(monkeypatch, tmp_path):
+    monkeypatch.setenv("GAITFAST_CACHE", str(tmp_path))
+    monkeypatch.setattr(selftest, "_LAST_START", 10**6)
+    status, found = report()
+    assert [check for check in found["checks"] if check["failure"]] == []
+    assert status == 0 and found["passed"] and found["torch"] == torch.__version__
+    assert {check["name"] for check in found["checks"]} == set(OPS)
+    assert all(check["seconds"] > 0 and check["error"] < 0.1 for check in found["checks"])
+    assert not any(
+        text in json.dumps(found) for text in ("/", f'"{getpass.getuser()}', socket.gethostname() + '"')
+    )
+
+
+def test_every_public_op_is_listed():
+    assert set(OPS) == set(reference.__all__) & set(ops.__all__)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "failure"),
+    [(lambda x: x * 1.001, "is off by"), (lambda x: x * torch.nan, "finite"), (lambda x: x[9], "IndexError")],
+)
+def test_a_faulty_op_fails_the_command_and_the_rest_are_still_checked(
+    few_checks, monkeypatch, spoil, failure
+):
+    crop = ops.soft_mask_crop
+    monkeypatch.setattr(ops, "soft_mask_crop", lambda *given, **options: spoil(crop(*given, **options)))
+    status, found = report()
+    assert status == 1 and not found["passed"]
+    assert failure in found["checks"][0]["failure"] and not found["checks"][1]["failure"]
     result = CliRunner().invoke(app, ["selftest"])
-    assert (result.exit_code, "MISMATCH" in result.output) == (exit_code, bool(exit_code))
+    assert result.exit_code == 1 and failure in result.stdout
+
+
+def test_checks_are_skipped_when_time_has_run_out(few_checks, monkeypatch):
+    monkeypatch.setattr(selftest, "_LAST_START", -1)
+    assert [(check.skipped, check.passed) for check in selftest.selftest()] == [(True, False)] * 2
 
 
 @pytest.mark.parametrize("name", ["portable", "reference"])
@@ -28,5 +69,5 @@ def test_info_names_the_back_end_in_use(name):
     with ops.use_backend(name):
         facts = json.loads(CliRunner().invoke(app, ["info", "--json"]).stdout)
         text = CliRunner().invoke(app, ["info"]).stdout
-    assert facts["devices"]["cpu"]["backends"] == dict.fromkeys(machine.OPS, name)
-    assert text.count(name) >= len(machine.OPS)
+    assert facts["devices"]["cpu"]["backends"] == dict.fromkeys(OPS, name)
+    assert text.count(name) >= len(OPS)

@@ -8,7 +8,7 @@ import typer
 
 def info(as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False) -> None:
     """Show the back end that each op takes on this machine."""
-    from gaitfast.machine import describe
+    from gaitfast.selftest import describe
 
     facts = describe()
     if as_json:
@@ -18,6 +18,11 @@ def info(as_json: Annotated[bool, typer.Option("--json", help="Print one JSON ob
     for device, about in facts["devices"].items():
         typer.echo(f"\n{device} ({about['name']})")
         for op, backend in about["backends"].items():
-            typer.echo(f"  {op:<20}{backend}")
+            failure = about.get("failures", {}).get(op)
+            typer.echo(f"  {op:<20}{backend}" + (f"  (the kernel failed: {failure})" if failure else ""))
+        for trial, found in about.get("trials", {}).items():
+            ours, theirs = found["seconds"] * 1e3, found["pytorch_seconds"] * 1e3
+            winner = "the kernel" if ours <= theirs else "PyTorch"
+            typer.echo(f"  {trial}: kernel {ours:.2f} ms, PyTorch {theirs:.2f} ms, so {winner} runs")
     if not facts["built_with_nvcc"]:
         typer.echo("\nnvcc was absent at install, so on a GPU soft_mask_crop takes the reference.")

@@ -3,23 +3,30 @@
 import contextlib
 import importlib
 import importlib.util
+import operator
 import os
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
+from gaitfast.ops import torch_private
 from gaitfast.ops.native import native
+from gaitfast.ops.verdicts import typical_batch, verdicts
+from gaitfast.ops.worker import finding_of
 
 INSTRUCTION_SETS = tuple(name for name, isa in native.Isa.__members__.items() if native.is_supported(isa))
 BACKENDS = (*INSTRUCTION_SETS, "triton", "reference")
+TF32_LAYERS = ("conv", "rnn", "matmul")  # each has its own switch in torch.backends
 _HAS_TRITON = importlib.util.find_spec("triton") is not None and torch.version.hip is None
 _HAS_AMX: bool = native.has_amx()
 _HAS_FAST_BFLOAT16: bool = native.has_fast_bfloat16()
 _AMX_BATCH = 8  # with fewer rows, reading the weights takes the time, and AMX doesn't shorten that
+
+_Result = TypeVar("_Result")
 
 _forced: str | None = None  # the latest of the requests
 _requests: dict[object, str] = {}  # by their owners, since threads' blocks can end in any order
@@ -65,12 +72,29 @@ def use_backend(name: str) -> Iterator[None]:
         _request(owner, None)
 
 
+def forced() -> str | None:
+    return _forced
+
+
+def uses_tf32(layer: str) -> bool:
+    return torch_private.fp32_precision(layer) == "tf32"
+
+
+def precision(dtype: torch.dtype) -> str:
+    """How a GPU now multiplies operands of this type: by its name, or for example "tf32 (conv, rnn)"."""
+    layers = [layer for layer in TF32_LAYERS if dtype == torch.float32 and uses_tf32(layer)]
+    return f"tf32 ({', '.join(layers)})" if layers else str(dtype).removeprefix("torch.")
+
+
+@torch_private.compiled_as_constant
 def _runs_triton(device: torch.device) -> bool:
     return _HAS_TRITON and torch.cuda.get_device_capability(device) >= (8, 0)
 
 
-# All that torch.compiler.assume_constant_result does, without its import of Dynamo, which takes seconds.
-_runs_triton._dynamo_marked_constant = True  # type: ignore[attr-defined]
+@torch_private.compiled_as_constant
+def wins_trial(device: torch.device, op: str, dtype: torch.dtype, batch: int, *sizes: int) -> bool:
+    """Whether a GPU kernel is right and no slower than PyTorch. A forced one needs no trial."""
+    return _forced == "triton" or verdicts(device).favour_kernel(op, precision(dtype), sizes, batch)
 
 
 def select(device: torch.device) -> str:
@@ -86,13 +110,39 @@ def prefers_reference(device: torch.device, batch: int, op: str = "", sizes: Seq
     """Whether an op made of matrix products should run in plain PyTorch on a batch of this size.
 
     Unless a back end is forced, it does where PyTorch has the better instructions: bfloat16 on Intel's AMX,
-    and processors for which we have only the portable kernels. `sizes` are the op's other sizes.
+    and processors for which we have only the portable kernels. On a GPU it does unless the kernel has
+    passed a trial at the op's other `sizes`.
     """
     name = select(device)
+    if op and name == "triton" and _forced != name:
+        sizes = sizes[1:] if op.startswith("lstm") else sizes  # one trial serves every clip length
+        # While torch.compile traces, `index` makes a symbolic size a number.
+        shape = [operator.index(size) for size in sizes]
+        return not wins_trial(device, op, operand_dtype(device), typical_batch(batch), *shape)
     if _forced is not None or device.type != "cpu":
         return name == "reference"
     in_bfloat16 = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu") == torch.bfloat16
     return name == "portable" or (_HAS_AMX and in_bfloat16 and batch >= _AMX_BATCH)
+
+
+def launch_or(
+    op: str, device: torch.device, launch: Callable[[], _Result], plain: Callable[[], _Result]
+) -> _Result:
+    """Runs a GPU kernel. If it raises at a size that no trial met, `plain` takes over from then on."""
+    if _forced == "triton":
+        return launch()
+    known = verdicts(device)
+    if known.has_failed(op):
+        return plain()
+    try:
+        return launch()
+    except Exception as error:
+        if not (found := finding_of(error)).is_lasting:
+            raise
+    result = plain()  # if this raises too, the kernel wasn't at fault
+    known.record_failure(op, found)
+    known.has_failed(op)
+    return result
 
 
 def launcher(op: str, device: torch.device) -> ModuleType:

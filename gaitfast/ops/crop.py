@@ -8,13 +8,14 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from gaitfast.ops import backend, reference
+from gaitfast.ops import backend, reference, torch_private
 from gaitfast.ops.checks import FLOATS, INTEGERS, can_read_values, check_tensor
 from gaitfast.ops.native import native
 from gaitfast.ops.reference.crop import is_valid_box
 from gaitfast.ops.registry import register
 
 _LONGEST_SIDE = 65_535
+_TRIAL_BATCH = 31
 _CPU = torch.device("cpu")
 _MASK_TYPES = {getattr(torch, name): kind for name, kind in native.MaskType.__members__.items()}
 _MASK_DTYPES = tuple(_MASK_TYPES)
@@ -40,7 +41,7 @@ def backend_name(device: torch.device) -> str:
 
 def _launch_cuda(args: object, crops: Tensor) -> bool:
     with torch.cuda.device(crops.device):
-        stream = torch._C._cuda_getCurrentRawStream(crops.get_device())
+        stream = torch_private.current_stream(crops.get_device())
         if not can_read_values(crops):
             return native.crop_cuda(args, stream, 0)
         flag = torch.empty(1, dtype=torch.int32, device=_CPU, pin_memory=True)
@@ -71,6 +72,41 @@ def _empty_crops(
     return frames.new_empty((boxes.shape[0], frames.shape[3], *size), dtype=torch.float32)
 
 
+def _launch(
+    name: str,
+    frames: Tensor,
+    masks: Tensor,
+    boxes: Tensor,
+    size: Sequence[int],
+    scale: float,
+    frame_indices: Tensor | None,
+) -> tuple[Tensor, bool]:
+    """The crops on the back end `name`, and whether they hold a NaN."""
+    if name == "reference":
+        crops = reference.soft_mask_crop(
+            frames, masks, boxes, size=(size[0], size[1]), scale=scale, frame_indices=frame_indices
+        )
+        return crops, can_read_values(crops) and bool(crops.isnan().any())
+    crops = _empty_crops(frames, masks, boxes, size, scale)
+    if not crops.numel():
+        return crops, False
+    is_double = boxes.dtype == torch.float64
+    boxes = (boxes if is_double else boxes.float()).contiguous()
+    args = native.CropArgs(
+        *(frames.data_ptr(), frames.shape, frames.stride()),
+        *(masks.data_ptr(), masks.stride(), _MASK_TYPES[masks.dtype]),
+        *(boxes.data_ptr(), is_double, crops.data_ptr(), size, scale),
+    )
+    if frame_indices is not None:
+        frame_indices = frame_indices.long().contiguous()
+        args.index_frames(frame_indices.data_ptr(), len(frame_indices))
+    if name == "cuda":
+        return crops, _launch_cuda(args, crops)
+    if name == "emulated cuda":
+        return crops, native.crop_emulated(args)
+    return crops, native.crop_cpu(backend.cpu_runtime(), args)
+
+
 def _kernel(
     frames: Tensor,
     masks: Tensor,
@@ -80,32 +116,19 @@ def _kernel(
     frame_indices: Tensor | None = None,
 ) -> Tensor:
     """Every back end answers a bad value with NaN, so finding one takes no pass over the arguments."""
-    name = backend_name(frames.device)
-    if name == "reference":
-        crops = reference.soft_mask_crop(
-            frames, masks, boxes, size=(size[0], size[1]), scale=scale, frame_indices=frame_indices
-        )
-        has_nan = can_read_values(crops) and bool(crops.isnan().any())
+    device, arguments = frames.device, (frames, masks, boxes, size, scale, frame_indices)
+    name = backend_name(device)
+    ours, plain = (
+        functools.partial(_launch, name, *arguments),
+        functools.partial(_launch, "reference", *arguments),
+    )
+    channels = 3 if frames.shape[3] % 3 == 0 else 1  # the CUDA kernel has these two forms
+    if not name.endswith("cuda"):
+        crops, has_nan = ours()
+    elif backend.wins_trial(device, "soft_mask_crop", torch.float32, _TRIAL_BATCH, channels):
+        crops, has_nan = backend.launch_or("soft_mask_crop", device, ours, plain)
     else:
-        crops = _empty_crops(frames, masks, boxes, size, scale)
-        if not crops.numel():
-            return crops
-        is_double = boxes.dtype == torch.float64
-        boxes = (boxes if is_double else boxes.float()).contiguous()
-        args = native.CropArgs(
-            *(frames.data_ptr(), frames.shape, frames.stride()),
-            *(masks.data_ptr(), masks.stride(), _MASK_TYPES[masks.dtype]),
-            *(boxes.data_ptr(), is_double, crops.data_ptr(), size, scale),
-        )
-        if frame_indices is not None:
-            frame_indices = frame_indices.long().contiguous()
-            args.index_frames(frame_indices.data_ptr(), len(frame_indices))
-        if name == "cuda":
-            has_nan = _launch_cuda(args, crops)
-        elif name == "emulated cuda":
-            has_nan = native.crop_emulated(args)
-        else:
-            has_nan = native.crop_cpu(backend.cpu_runtime(), args)
+        crops, has_nan = plain()
     if has_nan:
         raise _explain_nan(crops, boxes, frame_indices, len(frames))
     return crops

@@ -11,7 +11,8 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from gaitfast.kernels import langevin, launch, lstm
+from gaitfast.kernels import langevin, launch, lstm, tiles
+from gaitfast.ops.verdicts import typical_batch, verdicts
 
 # For sm_80 code the limit is that of sm_86 and sm_89, which run it with less.
 SHARED_MEMORY = {80: 99 * 1024, 90: 227 * 1024}
@@ -23,15 +24,29 @@ META = torch.device("meta")
 def chain_workspace(widths, mode, has_options, batch=32):
     depth = len(widths) - 1
     vectors = (has_options, True, has_options, has_options) * depth
-    model = langevin.Model((widths,), ((0.0,) * depth,), vectors, (1,), has_options, mode)
+    model = langevin.ChainModel(
+        (widths,), ((0.0,) * depth,), vectors, (1,), has_options, mode, typical_batch(batch)
+    )
     return langevin.ChainWorkspace(META, model, batch)
 
 
+def clip_workspace(mode, batch, frames=3):
+    model = lstm.LstmModel(32, 256, 3, mode, True, typical_batch(batch), 74, mode)
+    return lstm.LstmWorkspace(META, model, batch, frames)
+
+
 def workspaces(mode):
-    yield chain_workspace((100, 512, 256, 128, 64, 1), mode, has_options=False)
-    yield chain_workspace((7, 80, 9, 3), mode, has_options=True)
-    yield lstm.LstmWorkspace(META, lstm.Model(32, 256, 3, mode, True, 74, mode), 32, 3)
-    yield lstm.LstmWorkspace(META, lstm.Model(5, 67, 1, mode, False, 5153, mode, True), 3, 2)
+    """The papers' sizes with every candidate tile, then odd sizes with every option."""
+    chosen = verdicts(META).tiles
+    for rank in range(3):
+        for batch in (1, 128):
+            yield chain_workspace((100, 512, 256, 128, 64, 1), mode, False, batch)
+            yield clip_workspace(mode, batch)
+        chosen.update({layer: names[(rank + 1) % len(names)] for layer, names in tiles.offered.items()})
+    assert max(map(len, tiles.offered.values())) == 3
+    for batch in (1, 128):
+        yield chain_workspace((7, 80, 9, 3), mode, True, batch)
+    yield lstm.LstmWorkspace(META, lstm.LstmModel(5, 67, 1, mode, False, 3, 5153, mode, True), 3, 2)
 
 
 def compiled_kernels(steps):
@@ -39,35 +54,24 @@ def compiled_kernels(steps):
 
 
 def check(capability, mode):
-    for space in workspaces(mode):
-        steps = space.launches_of_any_size()
-        launch.compile_together(steps)
-        for kernel in compiled_kernels(steps).values():
-            assert kernel.asm["cubin"]
-            assert kernel.metadata.shared <= SHARED_MEMORY[capability], (kernel.name, kernel.metadata.shared)
-            if kernel.name.removesuffix("_kernel") in (
-                "up",
-                "down",
-                "residual",
-                "forward",
-                "backward",
-                "matmul",
-            ):
-                products = [
-                    line
-                    for line in kernel.asm["ptx"].splitlines()
-                    if "mma.sync" in line or "mma_async" in line
-                ]
-                assert products and all(OPERAND_IN_PTX[mode] in line for line in products), kernel.name
-            print(capability, mode, kernel.name, kernel.metadata.shared)
+    steps = [step for space in workspaces(mode) for step in space.launches()]
+    launch.compile_together(steps)
+    known = compiled_kernels(steps)
+    for kernel in known.values():
+        assert kernel.asm["cubin"]
+        assert kernel.metadata.shared <= SHARED_MEMORY[capability], (kernel.name, kernel.metadata.shared)
+        if kernel.name.removesuffix("_kernel") in ("up", "down", "residual", "forward", "backward", "matmul"):
+            lines = kernel.asm["ptx"].splitlines()
+            products = [line for line in lines if "mma.sync" in line or "mma_async" in line]
+            assert products and all(OPERAND_IN_PTX[mode] in line for line in products), kernel.name
+        print(capability, mode, kernel.name, kernel.metadata.shared)
+    return known
 
 
-def check_new_sizes_compile_nothing(mode):
-    model = lstm.Model(32, 256, 3, mode, True, 74, mode)
-    known = compiled_kernels(step for space in workspaces(mode) for step in space.launches_of_any_size())
-    for batch, frames in ((1, 1), (7, 16), (100, 5), (1024, 70)):
+def check_new_sizes_compile_nothing(mode, known):
+    for batch, frames in ((1, 1), (7, 16), (50, 5), (1024, 70)):
         chains = chain_workspace((100, 512, 256, 128, 64, 1), mode, False, batch)
-        steps = [*chains.step.steps, *lstm.LstmWorkspace(META, model, batch, frames).replay.steps]
+        steps = [*chains.launches(), *clip_workspace(mode, batch, frames).launches()]
         new = [kernel.name for key, kernel in compiled_kernels(steps).items() if key not in known]
         assert not new, (batch, frames, new)
 
@@ -85,5 +89,4 @@ def pretend_to_be(capability):
 if __name__ == "__main__":
     pretend_to_be(int(sys.argv[1]))
     for name in sys.argv[2:] or MODES:
-        check(int(sys.argv[1]), name)
-        check_new_sizes_compile_nothing(name)
+        check_new_sizes_compile_nothing(name, check(int(sys.argv[1]), name))

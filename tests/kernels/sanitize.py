@@ -1,17 +1,19 @@
-"""Runs every GPU kernel, with both sizes of tile and with ragged edges, for compute-sanitizer to watch."""
+"""Runs every GPU kernel, with every candidate tile and with ragged edges, for compute-sanitizer to watch."""
 
 import torch
 from torch import nn
 
 from gaitfast import ops
+from gaitfast.kernels import tiles
+from gaitfast.ops.verdicts import verdicts
 from tests.ops.problems import batch_norm, chains, clips, generator
 
 
 def run_langevin():
     paper = [generator([100, 512, 256, 128, 64, 1])]
     odd = [generator([7, 70, 9, 3], lambda width: [nn.ReLU(), batch_norm(width)]) for _ in range(2)]
-    for generators, mask in ((paper, None), (odd, torch.ones(1, device="cuda"))):
-        for count in (1, 49):
+    for generators, mask in ((paper * 2, None), (odd, torch.ones(1, device="cuda"))):
+        for count in (1, 25):
             yield ops.langevin(*chains(generators, count, "cuda"), steps=1, mask=mask)
 
 
@@ -33,9 +35,12 @@ def run_crop():
 
 
 if __name__ == "__main__":
+    chosen = verdicts(torch.device("cuda", 0)).tiles
     for half in (False, True):
-        with torch.autocast("cuda", torch.float16, enabled=half):
-            assert all(
-                result.isfinite().all() for run in (run_langevin, run_lstm, run_crop) for result in run()
-            )
+        for rank in range(3):
+            with ops.use_backend("triton"), torch.autocast("cuda", torch.float16, enabled=half):
+                results = (result for run in (run_langevin, run_lstm, run_crop) for result in run())
+                assert all(result.isfinite().all() for result in results)
+            chosen.update({layer: names[(rank + 1) % len(names)] for layer, names in tiles.offered.items()})
+            ops.release_memory()
     print("ran every kernel")

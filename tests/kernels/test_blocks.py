@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from gaitfast import ops
-from gaitfast.selftest import computing_in
+from gaitfast.ops.trials import computing_in
 from tests.ops.problems import chains, clips, generator
 from tests.ops.test_langevin import movement_error
 from tests.ops.test_lstm import errors
@@ -25,10 +25,15 @@ def test_chains_in_several_blocks(monkeypatch):
     assert movement_error(z, generators, targets, torch.rand_like(targets), steps=2, seed=1) < 2e-5
 
 
-def test_wide_layers_with_many_images(monkeypatch):
+@pytest.mark.parametrize("rank", range(3))
+def test_every_candidate_tile(monkeypatch, rank):
     monkeypatch.setattr("gaitfast.kernels.tiles._MANY_IMAGES", 2)
-    problem = chains([generator([5, 128, 128, 40, 1])], 3, DEVICE)
+    monkeypatch.setattr("gaitfast.kernels.tiles._choose", lambda _, tiles, chosen: tiles[rank % len(tiles)])
+    ops.release_memory()
+    problem = chains([generator([5, 128, 128, 40, 1])], 3 if rank < 2 else 1, DEVICE)
     assert movement_error(*problem, steps=1, noise=0.0, seed=1) < 2e-5
+    assert errors("lstm_identity_loss", *clips(3, 2, 5, 20, 2, 11, DEVICE)).max() < 1e-5
+    ops.release_memory()
 
 
 def test_logits_in_several_blocks(monkeypatch):

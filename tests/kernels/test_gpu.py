@@ -12,6 +12,12 @@ from tests.ops.problems import chains, clips, generator, in_float64, relative_er
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
+@pytest.fixture(autouse=True)
+def on_triton():
+    with ops.use_backend("triton"):
+        yield
+
+
 def small_chains(count=3):
     return chains([generator([10, 32, 16, 1]) for _ in range(2)], count, "cuda")
 
@@ -101,7 +107,6 @@ def test_threads_and_streams_keep_apart():
     def work(problem):
         chain, batch, stream = problem
         with torch.cuda.stream(stream), torch.no_grad():
-            ops.langevin(*chain, steps=2)  # draws its seed while other threads capture
             return [
                 (ops.langevin(*chain, steps=3, seed=1), ops.lstm_identity_loss(*batch)) for _ in range(10)
             ]
@@ -113,6 +118,18 @@ def test_threads_and_streams_keep_apart():
     for (chain, batch, _), repeats in zip(problems, results, strict=True):
         expected = work((chain, batch, None))[0]
         assert all(all(map(torch.equal, repeat, expected)) for repeat in repeats)
+
+
+def test_a_capture_leaves_random_numbers_and_cached_memory_alone_even_if_it_fails():
+    from gaitfast.kernels import graphs
+
+    x = torch.zeros(2**24, device="cuda")[:1].clone()
+    state, reserved = torch.cuda.get_rng_state(), torch.cuda.memory_reserved()
+    graphs._capture(lambda: x.add_(1)).replay()
+    with pytest.raises(ZeroDivisionError):
+        graphs._capture(lambda: (x.add_(1), 1 / 0))
+    assert torch.equal(state, torch.cuda.get_rng_state()) and torch.cuda.memory_reserved() >= reserved
+    assert x == 1 and torch.rand(1, device="cuda") < 1
 
 
 def test_runs_among_the_compilers_own_graphs():
