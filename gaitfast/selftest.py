@@ -18,7 +18,6 @@ from gaitfast.ops.worker import Finding, Worker
 
 GPU_PRECISIONS = ("tf32 (conv, rnn)", "bfloat16", "float32", "float16")  # PyTorch's default first
 _OUR_GPU_KERNELS = ("triton", "cuda")
-_BATCH = 31
 _LAST_START = 130  # seconds
 _STEP_TOLERANCE = 5e-2  # both sides round, and a ReLU or a maximum that tips over moves a gradient
 
@@ -86,7 +85,7 @@ def describe() -> dict[str, Any]:
 def _check_op(op: str, device: str, precision: str) -> Finding:
     is_ours = backend_of(op, torch.device(device)) in _OUR_GPU_KERNELS
     with use_backend("triton") if is_ours else contextlib.nullcontext():  # whatever trials have found
-        return trials.trial(op, device, precision, OPS[op].sizes, _BATCH, None)
+        return trials.trial(op, device, precision, OPS[op].sizes, 7 if device == "cpu" else 31, None)
 
 
 def _precisions(op: str, device: torch.device) -> tuple[str, ...]:

@@ -22,7 +22,6 @@ def few_checks(monkeypatch):
     """Two quick checks, in this process."""
     plan = [(op, torch.device("cpu"), "float32") for op in ("soft_mask_crop", "lstm_gait_feature")]
     monkeypatch.setattr(selftest, "_plan", lambda: plan)
-    monkeypatch.setattr(selftest, "_BATCH", 2)
     monkeypatch.setattr(worker.Worker, "call", lambda _, *question: worker.answer(*question))
 
 

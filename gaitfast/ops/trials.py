@@ -6,6 +6,7 @@ process of their own (see worker.py), so they are free to change random state an
 
 import contextlib
 import copy
+import importlib
 import itertools
 import math
 import time
@@ -115,6 +116,11 @@ def _images_up(batch: int, _: str, inputs: int, outputs: int) -> Iterator[Proble
     yield Problem([_learned(batch, inputs, 16, 8), _learned(inputs, outputs, 4, 4), _learned(outputs)], {})
 
 
+def _maps(batch: int, _: str, channels: int, *bins: int) -> Iterator[Problem]:
+    for lengths in (None, torch.randint(1, 9, (batch,))):
+        yield Problem([_learned(batch, channels, 8, 16, 11), *([bins] if bins else [])], {"lengths": lengths})
+
+
 class OpEntry(NamedTuple):
     """An op that has this name in both `gaitfast.ops` and `gaitfast.ops.reference`."""
 
@@ -125,12 +131,14 @@ class OpEntry(NamedTuple):
 
 
 OPS = {
-    "langevin": OpEntry(_chains, (3, 100, 256, 128, 64, 32, 1), "triton"),
+    "langevin": OpEntry(_chains, (2, 100, 256, 128, 64, 1), "triton"),
     "lstm_identity_loss": OpEntry(_clips, (32, 256, 3, 74), "triton"),
     "lstm_gait_feature": OpEntry(_clips, (32, 256, 3, 0), "triton"),
     "soft_mask_crop": OpEntry(_scenes, (3,), "cuda", has_products=False),
     "conv_down": OpEntry(_images_down, (64, 128), "cudnn"),
     "conv_up": OpEntry(_images_up, (128, 64), "cudnn"),
+    "pool_time": OpEntry(_maps, (64,), "reference", has_products=False),
+    "pool_strips": OpEntry(_maps, (64, 1, 4, 16), "reference", has_products=False),
 }
 
 
@@ -220,9 +228,7 @@ def _error(first: _Comparison, second: _Comparison) -> float:
 
 def _choose_tiles(pair: tuple[_Comparison, _Comparison], device: torch.device, limit: float) -> None:
     """Gives each layer that has no tile yet the one with which the op is right and fastest."""
-    from gaitfast.kernels import tiles  # imports Triton
-
-    chosen = verdicts(device).tiles
+    tiles, chosen = importlib.import_module("gaitfast.kernels.tiles"), verdicts(device).tiles
 
     def seconds_with(choices: dict[str, str]) -> float:
         chosen.update(choices)
