@@ -21,6 +21,21 @@ Content = Annotated[
     Literal["silhouette", "masked-rgb", "rgb", "gei", "image"] | None,
     typer.Option(help="What the store holds.", show_default="all that SOURCE has"),
 ]
+Levels = Annotated[
+    str | None,
+    typer.Option(
+        help="What the last levels of a walk's path are: subject, condition, view or skip, as in "
+        "skip/subject/condition.",
+        show_default="recognised",
+    ),
+]
+Include = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="PATTERN",
+        help="Read only the files and folders that match, such as train or '*-sils.pkl'. May be repeated.",
+    ),
+]
 Masks = Annotated[
     str,
     typer.Option(
@@ -38,6 +53,8 @@ def prepare(
     ],
     data: Annotated[Path, typer.Argument(help="The store to write: a new or empty folder.")],
     content: Content = None,
+    levels: Levels = None,
+    include: Include = None,
     masks: Masks = "auto",
     background: Background = None,
     weights: Weights = None,
@@ -55,6 +72,8 @@ def prepare(
             source,
             data,
             content=content,
+            levels=levels,
+            include=include or (),
             masks=apart,
             video=video,
             workers=workers,
@@ -91,6 +110,7 @@ def _describe(summary: "Summary", data: Path) -> list[str]:
         names = list(dict.fromkeys(getattr(walk, label) for walk in walks))
         shown = names if len(names) <= 14 else [*names[:3], "...", names[-1]]
         lines.append(f"  {label}s ({len(names):,}): {', '.join(shown)}")
+    lines += ["Read:", *(f"  {line}" for line in summary.used)]
     if summary.skipped:
         lines.append(f"Skipped, and listed in {data / 'skipped.txt'}:")
         lines += [f"  {line}" for line in summary.skipped]

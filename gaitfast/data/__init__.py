@@ -1,10 +1,9 @@
 """From data sets in many layouts to the prepared store that training and evaluation read."""
 
-from gaitfast.data.build import Summary
-from gaitfast.data.preparing import prepare
+from gaitfast.data.preparing import Summary, prepare
+from gaitfast.data.readers.single import NeedsMasks, read_walk
 from gaitfast.data.store import Store
-from gaitfast.data.synthetic import write_synthetic_store
-from gaitfast.data.walk import NeedsMasks, read_walk
+from gaitfast.data.walkers import write_synthetic_store
 from gaitfast.imaging.pictures import read_gei, read_image
 from gaitfast.imaging.walks import AlignedWalk, Walk
 

@@ -1,32 +1,181 @@
-"""Lists the files of a folder or an archive, and of the archives inside either.
+"""Lists the files of a folder or an archive, and of the archives inside either, so that all read alike.
 
 An archive is read once, in its own order, and what readers can use of it is copied into one scratch file,
 its pack. No member's name is ever used as a path on the disk.
+
+The `repr` of a file or folder changes when its contents do, and leaves out where it lies. Resuming relies on
+that.
 """
 
 import os
+import struct
 import zlib
+from array import array
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from fnmatch import fnmatchcase
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
-from tempfile import NamedTemporaryFile, TemporaryFile
-from typing import IO
+from tempfile import NamedTemporaryFile, TemporaryDirectory, TemporaryFile
+from typing import IO, ClassVar
 
 from gaitfast.core.names import is_litter, printable
 from gaitfast.data import archives
-from gaitfast.data.entries import CHUNK, RECORD, File, Folder, chunks, is_image, is_regular
 from gaitfast.errors import GaitfastError
 from gaitfast.imaging import limits
-from gaitfast.imaging.images import CORRUPT, IMAGE_STARTS
-from gaitfast.imaging.limits import too_large
+from gaitfast.imaging.images import CORRUPT, IMAGE_STARTS, IMAGE_SUFFIXES
+from gaitfast.imaging.limits import check_length, read_file, too_large
 from gaitfast.imaging.skips import Skip
+
+Read = Callable[[], bytes]
+
+RECORD = struct.Struct("<II")  # lengths of an image's name and data, which follow it in a pack
+CHUNK = 2**20
+
 
 Parts = tuple[str, ...]
 
+TABLE_SUFFIXES = (".csv", ".tsv")
 _EXAMPLES = 4
-_TAR_BLOCK = 512  # what even an empty member takes, unpacked
+
+
+@dataclass(frozen=True, slots=True)
+class File:
+    """One file. A member of an archive lies at `offset` in a pack, the scratch file it was copied to."""
+
+    kind: ClassVar[str] = "file"
+    count: ClassVar[int] = 1
+
+    path: str
+    stamp: int
+    location: str = field(repr=False)
+    offset: int | None = field(default=None, repr=False)
+    size: int = field(default=0, repr=False)
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    def has_suffix(self, suffixes: tuple[str, ...]) -> bool:
+        return self.path.lower().endswith(suffixes)
+
+    def read(self, limit: int | None = None) -> bytes:
+        """Raises `UnusableFrame` if it can't be read, or has more bytes than `limit` or than an image may."""
+        if self.offset is None:
+            return read_file(self.location, limit)
+        check_length(self.size, limit)
+        with Path(self.location).open("rb") as pack:
+            return _read_at(pack, self.offset, self.size)
+
+    @contextmanager
+    def on_disk(self) -> Iterator[Path]:
+        """A path for libraries that open files themselves."""
+        location = Path(self.location)
+        if self.offset is None:
+            yield location
+            return
+        with TemporaryDirectory(dir=location.parent) as folder, location.open("rb") as pack:
+            copy = Path(folder, "member").with_suffix(Path(self.name).suffix)
+            pack.seek(self.offset)
+            with copy.open("wb") as file:
+                file.writelines(chunks(pack.read, self.size))
+            yield copy
+
+
+@dataclass
+class Folder:
+    """The images directly in one folder. It holds few names, so that a list of all folders stays small."""
+
+    kind: ClassVar[str] = "folder"
+
+    path: str
+    stamp: int = 0
+    count: int = 0
+    examples: list[str] = field(default_factory=list, repr=False)  # the first few names
+    directories: list[Path] = field(default_factory=list, repr=False)
+    include: tuple[str, ...] = field(default=(), repr=False)
+    scratch: Path | None = field(default=None, repr=False)
+    pack: str = field(default="", repr=False)
+    records: "array[int]" = field(default_factory=lambda: array("q"), repr=False)  # offsets in the pack
+
+    @contextmanager
+    def open(self) -> Iterator[dict[str, Read]]:
+        """Each image's name, and a function that reads it, in no particular order."""
+        images: dict[str, Read] = {entry.name: partial(read_file, entry.path) for entry in self._unpacked()}
+        with ExitStack() as stack:
+            if self.records:
+                pack = stack.enter_context(Path(self.pack).open("rb"))
+                images |= {name: partial(_read_at, pack, *place) for name, *place in self._packed(pack)}
+            yield images
+
+    @contextmanager
+    def on_disk(self) -> Iterator[Path]:
+        """A directory of these images, for libraries that open files themselves."""
+        if not self.records and not self.include and len(self.directories) == 1:
+            yield self.directories[0]
+            return
+        with TemporaryDirectory(dir=self.scratch) as folder, self.open() as images:
+            for name, read in images.items():  # a last component only, and never a dot's
+                Path(folder, name).write_bytes(read())
+            yield Path(folder)
+
+    def files(self) -> list[File]:
+        """The images one by one, for formats in which each is a walk of its own."""
+        prefix = f"{self.path}/" if self.path else ""
+        files = {entry.name: File(prefix + entry.name, self.stamp, entry.path) for entry in self._unpacked()}
+        if self.records:
+            with Path(self.pack).open("rb") as pack:
+                for name, *place in self._packed(pack):
+                    files[name] = File(prefix + name, self.stamp, self.pack, *place)
+        return [files[name] for name in sorted(files)]
+
+    def _unpacked(self) -> Iterator[os.DirEntry[str]]:
+        for directory in self.directories:
+            for entry in os.scandir(directory):
+                wanted = not is_litter(entry.name) and _is_included(self.include, self.path, entry.name)
+                if wanted and is_image(entry.name) and is_regular(entry):
+                    yield entry
+
+    def _packed(self, pack: IO[bytes]) -> Iterator[tuple[str, int, int]]:
+        for offset in self.records:
+            name_length, size = RECORD.unpack(_read_at(pack, offset, RECORD.size))
+            yield os.fsdecode(pack.read(name_length)), offset + RECORD.size + name_length, size
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """Files of one folder that make one walk together."""
+
+    kind: ClassVar[str] = "folder"
+    count: ClassVar[int] = 1
+
+    path: str
+    files: list[File]
+
+
+Entry = File | Folder | Bundle
+
+
+def is_image(name: str) -> bool:
+    return name.lower().endswith(IMAGE_SUFFIXES)
+
+
+def is_regular(entry: os.DirEntry[str]) -> bool:
+    try:
+        return entry.is_file()
+    except OSError:  # a link to itself
+        return False
+
+
+def chunks(read: Callable[[int], bytes], size: int) -> Iterator[bytes]:
+    return (read(min(left, CHUNK)) for left in range(size, 0, -CHUNK))
+
+
+def _read_at(file: IO[bytes], offset: int, length: int) -> bytes:
+    file.seek(offset)
+    return file.read(length)
 
 
 @dataclass
@@ -53,6 +202,10 @@ class Source:
         folders = {entry.path: entry for entry in found if isinstance(entry, Folder)}
         return Source(folders, [entry for entry in found if isinstance(entry, File)])
 
+    def packed(self) -> str | None:
+        """The path of an archive in it that has to be unpacked first."""
+        return next((skip.where for skip in self.skips if skip.cause == archives.UNPACK_FIRST), None)
+
     def _image(self, path: str) -> list[File]:
         return [file] if is_image(path) and (file := self._images.get(printable(path))) else []
 
@@ -78,11 +231,13 @@ class Scanner:
         scratch: a folder for the packs. It must outlive the sources.
         suffixes: of the files to list beside the images.
         on_file: called for each file that is listed.
+        include: patterns; if there are any, only files whose paths match one are listed.
     """
 
     scratch: Path
     suffixes: tuple[str, ...]
     on_file: Callable[[], None] = lambda: None
+    include: tuple[str, ...] = ()
 
     def scan(self, path: Path, name: str = "") -> Source:
         """`name` stands for `path` at the start of the source's own paths."""
@@ -95,6 +250,8 @@ class Scanner:
             scan.add_file(path.absolute(), parts or (path.name,))
         elif path.is_file() and archives.is_archive(path):
             scan.add_archive_file(path, parts)
+        elif archives.OTHER_SUFFIX.search(path.name):
+            raise GaitfastError(f"{printable(str(path))} is {archives.UNPACK_FIRST}.")
         else:
             kinds = ", ".join(self.suffixes)
             raise GaitfastError(
@@ -131,7 +288,8 @@ class _Scan:
             if is_litter(entry.name):
                 continue
             if is_image(entry.name) and is_regular(entry):
-                images.append(entry)
+                if _is_included(self._scanner.include, *parts, entry.name):
+                    images.append(entry)
             else:
                 self._add_other(Path(entry), (*parts, entry.name), (*ancestors, real))
         if images:
@@ -145,16 +303,28 @@ class _Scan:
     def _add_other(self, path: Path, parts: Parts, ancestors: tuple[Path, ...]) -> None:
         if path.is_dir():
             self.add_directory(path, parts, ancestors)
+        elif self._is_left_out(parts):
+            return
         elif not path.is_file():
             self._skip("file", parts, "a broken link or special file")
         elif self._scanner.takes(path.name):
             self.add_file(path, parts)
-        elif not archives.SUFFIX.search(path.name):
+        elif not (suffix := archives.SUFFIX.search(path.name) or archives.OTHER_SUFFIX.search(path.name)):
             self._skip("file", parts, "not an image")
-        elif (path.parent / (stem := archives.SUFFIX.sub("", path.name))).is_dir():
+        elif (path.parent / (stem := path.name[: suffix.start()])).is_dir():
             self._skip("file", parts, "an archive beside the folder of its name, which is used")
+        elif suffix.re is archives.OTHER_SUFFIX:
+            self._skip("file", parts, archives.UNPACK_FIRST)
         else:
             self.add_archive_file(path, (*parts[:-1], stem))
+
+    def _is_left_out(self, parts: Parts) -> bool:
+        """Archives may hold what is included, and a manifest names it."""
+        return not (
+            _is_included(self._scanner.include, *parts)
+            or archives.SUFFIX.search(parts[-1])
+            or parts[-1].lower().endswith(TABLE_SUFFIXES)
+        )
 
     def add_file(self, path: Path, parts: Parts) -> None:
         self.source.files.append(File("/".join(parts), _stamp(path), str(path)))
@@ -178,11 +348,14 @@ class _Scan:
         if nesting > limits.MAX_ARCHIVE_NESTING:
             raise _past_limit(label, f"{limits.MAX_ARCHIVE_NESTING} nested archives")
         try:
-            for member, size, read in archives.members(file):
-                self._charge(label, member, size)
+            for member, size, read in archives.members(file, partial(self._charge, label)):
+                if size > self._largest_member and not archives.SUFFIX.search(member):
+                    raise _past_limit(
+                        f"{label}/{member}", f"{limits.MAX_MEMBER_RATIO} times its archive's size"
+                    )
                 directory, _, name = member.replace("\\", "/").rpartition("/")
                 folder = _member_folder(parts, directory)
-                if folder is None or is_litter(name):
+                if folder is None or is_litter(name) or self._is_left_out((*folder, name)):
                     continue
                 if read is None:
                     self._skip("file", (*folder, name), "a link or special file inside an archive")
@@ -197,16 +370,17 @@ class _Scan:
                         inner = (*folder, archives.SUFFIX.sub("", name))
                         self._add_archive(copy, f"{label}/{member}", inner, nesting + 1)
                 else:
-                    self._skip("file", (*folder, name), "not an image")
+                    packed = archives.OTHER_SUFFIX.search(name)
+                    self._skip("file", (*folder, name), archives.UNPACK_FIRST if packed else "not an image")
+        except archives.Unsupported as cause:
+            raise GaitfastError(printable(f"{label} is {cause}.")) from cause
         except archives.ERRORS as error:
             raise GaitfastError(printable(f"{label} is cut short, damaged or encrypted: {error}")) from error
 
-    def _charge(self, label: str, member: str, size: int) -> None:
-        self._bytes_left -= size + _TAR_BLOCK
-        if self._bytes_left < 0 or size < 0:
+    def _charge(self, label: str, size: int) -> None:
+        self._bytes_left -= size
+        if self._bytes_left < 0:
             raise _past_limit(label, f"{limits.MAX_EXPANSION_RATIO:,} times its size, unpacked")
-        if size > self._largest_member and not archives.SUFFIX.search(member):
-            raise _past_limit(f"{label}/{member}", f"{limits.MAX_MEMBER_RATIO} times its archive's size")
 
     def _keep_image(self, parts: Parts, name: str, size: int, read: Callable[[int], bytes]) -> None:
         if size > limits.MAX_IMAGE_BYTES:
@@ -242,11 +416,23 @@ class _Scan:
     def _folder(self, parts: Parts) -> Folder:
         path = "/".join(parts)
         if path not in self.source.folders:
-            self.source.folders[path] = Folder(path)
+            self.source.folders[path] = Folder(
+                path, include=self._scanner.include, scratch=self._scanner.scratch
+            )
         return self.source.folders[path]
 
     def _skip(self, kind: str, parts: Parts, cause: str) -> None:
         self.source.skips.append(Skip(kind, "/".join(parts) or ".", cause))
+
+
+def _is_included(patterns: tuple[str, ...], *parts: str) -> bool:
+    """Whether a pattern matches a name in the path, or several in a row."""
+    if not patterns:
+        return True
+    path = printable(f"/{'/'.join(parts)}/")
+    return any(
+        fnmatchcase(path, f"*/{printable(pattern).removeprefix('./').strip('/')}/*") for pattern in patterns
+    )
 
 
 @lru_cache(maxsize=1)

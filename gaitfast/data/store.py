@@ -1,6 +1,6 @@
 """The prepared store: aligned frames and gait energy images (GEIs) in one folder, read through memory maps.
 
-docs/data.md specifies the format. Every later release must open the stores that this one writes.
+docs/stores.md specifies the format. Every later release must open the stores that this one writes.
 """
 
 import hashlib
@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from gaitfast.core.files import contents_checksum
+from gaitfast.core.files import PathLike, contents_checksum, refuse_newer
 from gaitfast.errors import GaitfastError
 from gaitfast.imaging.walks import Walk
 
@@ -52,7 +52,7 @@ class Store:
         preprocessing: the settings that made the frames, as JSON values. They travel with a model.
     """
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: PathLike) -> None:
         self.path = Path(path)
         self._maps: list[mmap.mmap] = []
         self._verified: set[tuple[str, int]] = set()
@@ -118,11 +118,7 @@ class Store:
         index = json.loads((self.path / INDEX_FILE).read_bytes())
         if index["format"] != FORMAT:
             raise GaitfastError(f"{self.path} is not a prepared store: another tool wrote its {INDEX_FILE}.")
-        if index["version"] > VERSION:
-            raise GaitfastError(
-                f"{self.path} is a store of version {index['version']}, newer than the version "
-                f"{VERSION} that this gaitfast reads. Upgrade gaitfast."
-            )
+        refuse_newer(self.path, "store", index["version"], VERSION)
         if contents_checksum(index["contents"]) != index["contents_crc32"]:
             raise self._damaged(f"{INDEX_FILE} doesn't match its checksum")
         return index["contents"]

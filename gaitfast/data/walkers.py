@@ -1,21 +1,38 @@
-"""Renders synthetic people: jointed figures with their own build and way of walking, seen from any side.
+"""Synthetic people with their own build and way of walking, seen from any side, and stores of them.
 
 A figure is a list of convex parts, each the hull of two ellipsoids. Lengths are shares of the figure's
 height and angles are radians. The axes are the walker's own: forward, left, up.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field, fields
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, fields, replace
+from functools import partial
+from itertools import product
+from pathlib import Path
 from typing import Any
 
 import cv2
 import numpy as np
+
+from gaitfast.core.files import PathLike
+from gaitfast.core.progress import Progress, silent
+from gaitfast.data.preparing import Summary, write_plan
+from gaitfast.data.readers.base import Plan
+from gaitfast.errors import GaitfastError
+from gaitfast.imaging.align import MIN_FRAMES, Shot, align_walk
+from gaitfast.imaging.walks import Outcome
 
 Colour = tuple[int, ...]
 Radii = tuple[float, float, float]
 
 _CORNERS = 16  # of each part's outline
 _SUBPIXEL_BITS = 4
+
+
+VIEWS = tuple(f"{degrees:03d}" for degrees in range(0, 181, 18))
+FRAME_RATE = 20
+_SCENE = (128, 112, 3)
 
 
 def _between(low: float, high: float) -> Any:
@@ -212,3 +229,64 @@ def _project(parts: list[_Part], view: float) -> tuple[np.ndarray, np.ndarray]:
     outlines = np.where(reach[:, :, 0] >= reach[:, :, 1], points[:, :, 0], points[:, :, 1])
     nearness = ends.mean(2) @ np.array([np.cos(view), np.sin(view), 0]) + [part.layer for part in parts]
     return outlines, nearness
+
+
+def write_synthetic_store(
+    destination: PathLike,
+    *,
+    subjects: int,
+    views: Sequence[str] = VIEWS,
+    conditions: Sequence[str] = ("nm-01", "nm-02", "bg-01", "cl-01"),
+    frames: int,
+    seed: int,
+    progress: Progress = silent,
+) -> Summary:
+    """Renders RGB walks with soft masks, and aligns and stores them as `prepare` does.
+
+    Args:
+        destination: the store's folder, which must be new or empty.
+        subjects: how many; they are named "001" and up.
+        views: degrees, such as "090".
+        conditions: one walk each, seen from all views at once, in colours of its own. "nm-01" and so on
+            are normal walks, "bg-01" carries a bag and "cl-01" wears a coat.
+        frames: of each walk. A gait cycle takes about 20.
+        seed: with the subject's number it fixes the identity, whatever else is asked for.
+        progress: called with a stage's name, the walks done and their total.
+    """
+    if subjects < 1 or frames < MIN_FRAMES or seed < 0:
+        raise GaitfastError(f"subjects must be at least 1, frames at least {MIN_FRAMES} and seed at least 0.")
+    if not views or not all(re.fullmatch(r"\d{3}", view) for view in views):
+        raise GaitfastError(f"views must be degrees such as '090', not {views!r}.")
+    if not conditions or not all(re.fullmatch(r"(nm|bg|cl)-\d\d", condition) for condition in conditions):
+        raise GaitfastError(f"conditions must be such as 'nm-01', 'bg-01' or 'cl-01', not {conditions!r}.")
+    walks = product(range(1, subjects + 1), sorted(set(conditions)), sorted(set(views)))
+    jobs = {
+        (f"{subject:03d}", condition, view): partial(
+            _render_and_align, subject, condition, view, frames, seed
+        )
+        for subject, condition, view in walks
+    }
+    return write_plan(Plan("masked-rgb", jobs), Path(destination), progress)
+
+
+def _render_and_align(subject: int, condition: str, view: str, frames: int, seed: int) -> Outcome:
+    walker = Walker.random(np.random.default_rng([seed, subject]))
+    rng = np.random.default_rng([seed, subject, *condition.encode()])
+    # Nobody walks twice in quite the same way.
+    pace, swing = rng.normal(1, (0.03, 0.08))
+    walker = replace(
+        walker, cadence=walker.cadence * pace, stride=walker.stride * pace, arm_swing=walker.arm_swing * swing
+    )
+    pictures = render_walk(
+        walker,
+        Outfit.random(rng, coat=condition.startswith("cl"), bag=condition.startswith("bg")),
+        view=int(view),
+        times=rng.uniform(0, 10) + np.arange(frames) / FRAME_RATE,
+        background=np.full(_SCENE, rng.integers(60, 160), np.uint8),
+        feet=(_SCENE[1] / 2 + rng.uniform(-1, 1), _SCENE[0] - rng.uniform(10, 12)),
+        height=rng.uniform(85, 100),
+    )
+    labels = (f"{subject:03d}", condition, view)
+    where = "/".join(labels)
+    shots = (Shot(f"{where}/{index}", mask.view, frame.view) for index, (frame, mask) in enumerate(pictures))
+    return align_walk(labels, where, shots)

@@ -31,8 +31,8 @@ from gaitfast.data import Store
 from gaitfast.data.pickles import decode_array
 from gaitfast.data.readers import SUFFIXES, plan_source
 from gaitfast.data.readers.base import Request
+from gaitfast.data.readers.manifest import parse_manifest
 from gaitfast.data.sources import Scanner
-from gaitfast.data.tables import parse_manifest
 from gaitfast.errors import GaitfastError
 from gaitfast.imaging.images import decode_frame
 from gaitfast.imaging.kinds import kind_of

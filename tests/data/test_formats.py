@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 import pytest
 
-from gaitfast.data import NeedsMasks, read_gei, read_image, read_walk
+from gaitfast.data import NeedsMasks, Store, prepare, read_gei, read_image, read_walk
 from gaitfast.errors import GaitfastError
 from tests.data.trees import WALK, contents, files, labels, pack
 
@@ -167,6 +167,53 @@ class TestOpenGait:
         colour = np.maximum(scene[0], 1) * (scene[1] > 0)[..., None]
         store = pickled({"090-aligned-rgbs.pkl": colour.transpose(0, 3, 1, 2)})
         np.testing.assert_array_equal(store.masks(0), prepared(tree)[0].masks(0))
+
+    @pytest.fixture
+    def crops(self, scene):
+        """Boxes around the walker, stretched to squares: colour, masks, and the boxes' height and width."""
+        centres = np.linspace(150, 90, 12).astype(int)
+        boxes = [(n, slice(35, 155), slice(x - 40, x + 40)) for n, x in enumerate(centres)]
+        colour, masks = (np.array([cv2.resize(each[box], (128, 128)) for box in boxes]) for each in scene)
+        return colour, masks, np.tile([120, 80], (12, 1))
+
+    def test_casia_b_star_and_ccpg_give_colour_in_its_true_proportions(self, tree, crops, prepared, pickled):
+        colour, masks, boxes = crops
+        clean = prepared(tree)[0]
+        aligned = clean.masks(0)[:7, :, 10:54].copy()
+        arrays = {"aligned-sils": aligned, "rgbs": colour.transpose(0, 3, 1, 2), "sils": masks}
+        arrays["ratios"] = boxes[:, 1] / boxes[:, 0]
+        store = pickled({f"090-{name}.pkl": array for name, array in arrays.items()})
+        assert store.preprocessing["content"] == "masked-rgb"
+        assert np.abs(store.geis[0] - clean.geis[0]).mean() < 0.01
+        assert pickled({}, content="silhouette").walks[0].length == len(aligned)
+
+    def test_sustech1k_gives_the_cameras_frames(self, tmp_path, tree, crops, prepared, pickled, either):
+        colour, masks, boxes = crops
+        lidar = {
+            "LiDAR-PCDs_depths": np.stack([0 * masks, masks, 0 * masks], 1),
+            "LiDAR-PCDs_sils": masks[:, ::-1],
+        }
+        with pytest.raises(
+            GaitfastError, match=r"(?s)from a camera.*--include '00-\*-LiDAR-PCDs_depths.pkl'"
+        ):
+            pickled({f"{n:02d}-090-{name}.pkl": array for n, (name, array) in enumerate(lidar.items())})
+        camera = {"Ratios-HW": boxes, "RGB_raw": colour, "Sils_aligned": masks[:, :, ::-1], "Sils_raw": masks}
+        for number, (name, array) in enumerate(camera.items(), 4):
+            write(tmp_path / f"pickles/{WALK}/{number:02d}-090-Camera-{name}.pkl", pickle.dumps(array))
+            write(
+                tmp_path / f"pickles/{WALK}/{number + 8}-sync-090-Camera-{name}.pkl", pickle.dumps(array[:6])
+            )
+        summary = prepare(either(tmp_path / "pickles"), tmp_path / "store", workers=1)
+        store = Store(tmp_path / "store")
+        assert "05-090-Camera-RGB_raw.pkl with 07-090-Camera-Sils_raw.pkl" in summary.used[1]
+        assert store.walks[0].length == 12 and store.frames(0)[:, 0].any()
+        assert np.abs(store.geis[0] - prepared(tree)[0].geis[0]).mean() < 0.01
+        assert not pickled({}, either, include="*depths.pkl").frames(0)[:, 0].any()
+
+    def test_pickles_of_one_kind_are_a_choice(self, masks, pickled, either):
+        with pytest.raises(GaitfastError, match=r"(?s)--include '\*-new.pkl'.*--include '\*-old.pkl'"):
+            pickled({"090-new.pkl": masks, "090-old.pkl": masks[:6]}, either)
+        assert pickled({}, either, include="*-old.pkl").walks[0].length == 6
 
     def test_colour_with_its_background_is_only_scaled(self, pickled):
         colour = np.broadcast_to(np.uint8([10, 20, 30])[:, None, None], (6, 3, 128, 64))

@@ -7,9 +7,7 @@ import cv2
 import numpy as np
 import pytest
 
-from gaitfast.data import archives
 from gaitfast.data.pickles import decode_array
-from gaitfast.errors import GaitfastError
 from gaitfast.imaging.images import decode_frame
 from gaitfast.imaging.skips import UnusableFrame
 from tests.data import fuzz
@@ -35,12 +33,3 @@ def test_a_pickle_frame_that_ends_inside_an_opcode_changes_nothing():
     data = pickle.dumps(np.arange(8, dtype="u1"), 5)
     for length in range(len(data)):
         assert decode_array(data[:3] + length.to_bytes(8, "little") + data[11:]).tolist() == list(range(8))
-
-
-def test_an_lzma_dictionary_too_large_to_allocate_is_damage(tmp_path, monkeypatch):
-    def members(file):
-        raise MemoryError
-
-    monkeypatch.setattr(archives, "members", members)
-    with pytest.raises(GaitfastError, match="damaged"):
-        fuzz.read_archive(b"", tmp_path)

@@ -6,7 +6,7 @@ import random
 import cv2
 import pytest
 
-from gaitfast.data.tables import parse_manifest
+from gaitfast.data.readers.manifest import parse_manifest
 from gaitfast.errors import GaitfastError
 from tests.data.trees import WALK, contents, files, labels, pack
 

@@ -1,5 +1,4 @@
 import os
-import random
 import shutil
 import tarfile
 from pathlib import Path
@@ -50,12 +49,6 @@ def test_a_stray_nested_folder_is_reported_and_unused(tmp_path, masks, save, pre
     assert [(walk.subject, walk.length) for walk in store.walks] == [("039", 6), ("040", 5)]
     assert "2 folders" in skipped and "040/040/fs00" in skipped
     assert "040/040/fs01" in (store.path / "skipped.txt").read_text()
-
-
-def test_a_wrapper_that_passes_for_the_only_subject_is_pointed_out(tmp_path, masks, save, prepared, caplog):
-    save(tmp_path / "source/wrap/alice/walk1", masks)
-    prepared(tmp_path / "source")
-    assert "single subject, wrap" in caplog.text
 
 
 def test_two_copies_of_a_walk_are_refused(tmp_path, tree, prepared):
@@ -132,10 +125,9 @@ def test_litter_is_ignored_and_the_rest_is_summarised(tree, masks, save, prepare
     assert len((store.path / "skipped.txt").read_text().splitlines()) == 16
 
 
-def test_inverted_masks_are_not_silhouettes(tmp_path, masks, save, prepared):
+def test_masks_that_are_black_on_white_give_the_same_frames(tmp_path, tree, masks, save, prepared):
     save(tmp_path / "inverted" / WALK, ~masks)
-    with pytest.raises(GaitfastError, match="12 frames: not a light figure on black"):
-        prepared(tmp_path / "inverted")
+    np.testing.assert_array_equal(prepared(tmp_path / "inverted")[0].frames(0), prepared(tree)[0].frames(0))
 
 
 @pytest.mark.parametrize(
@@ -166,51 +158,6 @@ def test_masks_that_fit_no_frames_are_refused(tmp_path, scene, tree, save, prepa
         prepared(tmp_path / "frames", masks=tree)
 
 
-@pytest.mark.parametrize("name", ["a.zip", "a.tar", "a.tar.gz", "a.tar.bz2", "a.tar.xz"])
-@pytest.mark.parametrize("prefix", ["./", "données\\", "../../", "/"])
-def test_an_archive_in_any_order_equals_its_folder(tmp_path, tree, prepared, name, prefix):
-    members = [*files(tree, prefix), (f"__MACOSX/{WALK}/._001.png", b"x"), (".DS_Store", b"x")]
-    random.Random(0).shuffle(members)
-    store, skipped = prepared(pack(tmp_path / name, members))
-    assert sorted(path.name for path in tmp_path.iterdir()) == [name, store.path.name, "tree"]
-    assert contents(store) == contents(prepared(tree)[0]) and not skipped
-
-
-def test_one_archive_a_subject(tmp_path, tree, prepared):
-    (tmp_path / "parts").mkdir()
-    parts = [
-        pack(tmp_path / "parts/001.tar.gz", files(tree / "001", "001/")),
-        pack(tmp_path / "parts/002.zip", files(tree / "002")),
-    ]
-    nested = pack(tmp_path / "all.tar", [(part.name, part.read_bytes()) for part in parts])
-    assert contents(prepared(tmp_path / "parts")[0]) == contents(prepared(nested)[0])
-    assert contents(prepared(nested)[0]) == contents(prepared(tree)[0])
-
-
-@pytest.mark.parametrize("name", ["a.zip", "a.tar", "a.tar.gz", "a.tar.xz"])
-def test_an_archive_cut_short_is_refused(tmp_path, tree, prepared, name):
-    data = pack(tmp_path / name, files(tree)).read_bytes()
-    used = len(data.rstrip(b"\0"))
-    for length in {0, 10, *range(512, used, 512), used - 5}:
-        (tmp_path / name).write_bytes(data[:length])
-        with pytest.raises(GaitfastError, match=name):
-            prepared(tmp_path / name)
-
-
-@pytest.mark.parametrize("name", ["a.zip", "a.tar.gz", "a.tar.bz2"])
-def test_a_damaged_archive_is_refused_or_read_right(tmp_path, tree, prepared, name):
-    clean, rng = contents(prepared(tree)[0]), random.Random(0)
-    original = pack(tmp_path / name, files(tree)).read_bytes()
-    for _ in range(60):
-        data = bytearray(original)
-        data[rng.randrange(len(data))] ^= 1 << rng.randrange(8)
-        (tmp_path / name).write_bytes(data)
-        try:
-            assert contents(prepared(tmp_path / name)[0]) == clean
-        except GaitfastError as error:
-            assert name in str(error)
-
-
 @pytest.mark.parametrize(
     "lowered",
     [
@@ -229,16 +176,6 @@ def test_limits(tmp_path, tree, prepared, monkeypatch, lowered):
         monkeypatch.setattr(limits, name, value)
     with pytest.raises(GaitfastError, match="past the limit"):
         prepared(pack(tmp_path / "outer.zip", [(inner.name, inner.read_bytes())]))
-
-
-def test_a_tar_header_past_its_limit_is_refused(tmp_path, prepared):
-    with pytest.raises(GaitfastError, match="header is past the limit"):
-        prepared(pack(tmp_path / "a.tar.gz", [("a" * 2**21, b"")]))
-
-
-def test_an_archive_is_known_without_its_suffix(tmp_path, tree, prepared):
-    for name in ("a.zip", "a.tar", "a.tar.gz"):
-        assert len(prepared(pack(tmp_path / name, files(tree)).rename(tmp_path / "download"))[0].walks) == 2
 
 
 def test_links_special_files_and_padding_are_reported_and_never_read(tmp_path, tree, prepared):

@@ -115,6 +115,16 @@ def test_a_walk_that_changed_is_read_again(source, store, change):
     assert_as_if_left_alone(source, store)
 
 
+@pytest.mark.parametrize("options", [{"levels": "subject/view/condition"}, {"include": "00[1-5].png"}])
+def test_other_options_start_again(source, store, options):
+    interrupt(source, store, 5)
+    prepare(source, store, workers=1, **options)
+    prepare(source, fresh := source.with_name("fresh"), workers=1, **options)
+    assert everything(store) == everything(fresh)
+    with pytest.raises(GaitfastError, match="already exists"):
+        run(source, store)
+
+
 def test_a_mistyped_source_costs_no_progress(source, store):
     interrupt(source, store, 6)
     with pytest.raises(GaitfastError, match="doesn't exist"):

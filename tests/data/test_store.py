@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 
 from gaitfast.data import AlignedWalk, Store, Walk
-from gaitfast.data.parts import Part
-from gaitfast.data.writer import staged, write_index
+from gaitfast.data.writer import Part, staged, write_index
 from gaitfast.errors import GaitfastError
 
 FILES = ["store.json", "frames.bin", "masks.bin", "geis.bin"]

@@ -1,17 +1,20 @@
 """`prepare` on videos and photographs of synthetic walkers."""
 
+import os
+
 import numpy as np
 import pytest
+import torch
 from typer.testing import CliRunner
 
 from gaitfast.cli import app
 from gaitfast.data import Store
-from gaitfast.data.entries import File
 from gaitfast.data.layouts import label
 from gaitfast.data.readers import videos
+from gaitfast.data.sources import File
 from gaitfast.errors import GaitfastError
 from gaitfast.video import VideoOptions, align_video
-from tests.data.trees import labels
+from tests.data.trees import labels, pack
 from tests.video.scenes import Walk, backdrop, pictures, write_video
 
 SIZE = (200, 120)
@@ -111,6 +114,19 @@ def test_photographs_without_masks_are_read_as_video(tmp_path, footage, save, pr
     store, _ = prepared(either(tmp_path / "fvg"))
     assert (labels(store), store.channels) == ([("001", "s1-01", "000")], 3)
     assert np.abs(store.geis[0] - true_gei).mean() < 0.02
+
+
+@pytest.mark.parametrize("state", ["is_available", "is_initialized"])
+def test_a_network_on_a_gpu_never_runs_in_a_forked_worker(tmp_path, prepared, monkeypatch, state):
+    def spy(*arguments, **options):
+        raise GaitfastError(f"in process {os.getpid()}.")
+
+    monkeypatch.setattr("gaitfast.video.align_video", spy)
+    monkeypatch.setattr("gaitfast.data.preparing.choose_device", lambda name: torch.device("cpu"))
+    monkeypatch.setattr(torch.cuda, state, lambda: True)
+    source = pack(tmp_path / "a.zip", [("al.mp4", b""), ("bo.mp4", b"")])
+    with pytest.raises(GaitfastError, match=rf"in process {os.getpid()}\."):
+        prepared(source, video=VideoOptions(masks="detr-sam"), workers=2)
 
 
 def test_a_video_of_nobody_says_so(record, prepared):

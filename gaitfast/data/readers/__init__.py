@@ -1,29 +1,25 @@
 """The formats that `prepare` reads, and the choice of the one that explains a source best."""
 
-import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import cast
 
 from gaitfast.core.names import printable
-from gaitfast.data.entries import Entry, Folder
-from gaitfast.data.layouts import Labelled, Labels, holds_masks, label
-from gaitfast.data.readers import frames, manifest, opengait, stills, videos
+from gaitfast.data import archives
+from gaitfast.data.layouts import Labelled, Labels, holds_masks, walk_order
+from gaitfast.data.readers import images, manifest, opengait, single, videos
 from gaitfast.data.readers.base import Plan, Reader, Request
-from gaitfast.data.readers.single import mask_folders
-from gaitfast.data.sources import Scanner, Source
+from gaitfast.data.sources import TABLE_SUFFIXES, Entry, Folder, Scanner, Source
 from gaitfast.errors import GaitfastError
 from gaitfast.imaging.images import IMAGE_SUFFIXES
 from gaitfast.imaging.skips import Skip
 
-READERS = (frames.READER, stills.GEIS, stills.FACES, opengait.READER, videos.READER)
+READERS = (images.FOLDERS, images.GEIS, images.FACES, opengait.READER, videos.READER)
 SUFFIXES = (
     *(suffix for reader in READERS for suffix in reader.suffixes if suffix not in IMAGE_SUFFIXES),
-    *manifest.SUFFIXES,
+    *TABLE_SUFFIXES,
 )
-
-logger = logging.getLogger(__name__)
 
 
 def plan_source(path: Path, masks: Path | None, scanner: Scanner, request: Request) -> Plan:
@@ -32,47 +28,61 @@ def plan_source(path: Path, masks: Path | None, scanner: Scanner, request: Reque
     if table := manifest.find(source):
         if masks is not None:
             raise GaitfastError("A manifest names its masks itself, in a column named masks.")
+        if request.levels is not None:
+            raise GaitfastError("A manifest names its walks itself, so it takes no --levels.")
         return manifest.plan(*table, source, scanner, request)
 
-    reader, found, marked = _recognise(source)
-    if not found.copies:
-        raise _unknown_layout(path, source)
+    reader, found, marked = _recognise(source, request.levels)
+    if found.layout is None:
+        raise _unknown_layout(path, source, READERS, request)
     if (masks or request.video) and not reader.takes_masks:
         raise GaitfastError(
             f"{printable(str(path))} holds {reader.name}, which take no masks or video options."
         )
+    if request.levels is not None and not found.layout.stated:
+        raise GaitfastError(f"{printable(str(path))} holds {reader.name}, whose file names take no --levels.")
     walks = found.walks()
     skips = _out_of_place([*found.strays, *_of_other_kinds(source, reader)], found) + source.skips
     if masks is not None:
-        marked, more = _masks_apart(masks, scanner, found)
+        marked, more = _masks_apart(masks, replace(scanner, include=()), found, request.levels)
         skips += more
-    _point_out_a_lone_subject(found)
-    plan = reader.plan(walks, replace(request, masks=cast(dict[Labels, Folder], marked.walks())))
-    return replace(plan, skips=skips + _out_of_place(marked.strays, found) + plan.skips)
+    mask_folders = replace(marked, doubt="").walks()  # they are used only where their labels are the walks'
+    plan = reader.plan(walks, replace(request, masks=cast(dict[Labels, Folder], mask_folders)))
+    labels = min(plan.jobs.keys() & walks.keys(), key=walk_order, default=next(iter(walks)))
+    used = [f"{reader.name}, such as {walks[labels].path} for the walk {'/'.join(labels)}"]
+    used += [f"masks, such as {mask_folders[labels].path}"] if labels in mask_folders else []
+    skips += _out_of_place(marked.strays, found) + plan.skips
+    return replace(plan, skips=skips, used=[*map(printable, used + plan.used)])
 
 
-def _recognise(source: Source) -> tuple[Reader, Labelled, Labelled]:
+def _recognise(source: Source, levels: str | None) -> tuple[Reader, Labelled, Labelled]:
     """The reader, its walks, and their masks."""
     found, reader = max(
-        ((label(reader.entries(source), reader.layouts), reader) for reader in READERS),
+        ((reader.label(reader.entries(source), levels), reader) for reader in READERS),
         key=lambda pair: pair[0].score,
     )
-    marked = label(filter(holds_masks, source.folders.values()), frames.LAYOUTS)
+    named_masks: list[Entry] = [*filter(holds_masks, source.folders.values())]
+    marked = images.FOLDERS.label(named_masks, levels)
     if reader.takes_masks and found.copies.keys() & marked.copies.keys():
         return reader, found, marked
     if marked.score > found.score:  # silhouettes, in a folder of that name
-        return frames.READER, replace(marked, strays=[*marked.strays, *frames.entries(source)]), Labelled()
-    unused = [*filter(holds_masks, source.folders.values())] if reader is frames.READER else []
-    return reader, found, Labelled(strays=list(unused))
+        return (
+            images.FOLDERS,
+            replace(marked, strays=[*marked.strays, *images.walk_folders(source)]),
+            Labelled(),
+        )
+    return reader, found, Labelled(strays=named_masks if reader is images.FOLDERS else [])
 
 
-def _masks_apart(path: Path, scanner: Scanner, found: Labelled) -> tuple[Labelled, list[Skip]]:
+def _masks_apart(
+    path: Path, scanner: Scanner, found: Labelled, levels: str | None
+) -> tuple[Labelled, list[Skip]]:
     source = scanner.scan(path)
-    marked = label(mask_folders(source), frames.LAYOUTS)
+    marked = images.FOLDERS.label(single.mask_folders(source), levels)
     if len(found.copies) == len(source.folders) == 1:  # one walk and one folder of masks, whatever its name
         marked = Labelled(copies={labels: [*source.folders.values()] for labels in found.copies})
     if not marked.copies:
-        raise _unknown_layout(path, source, [frames.READER])
+        raise _unknown_layout(path, source, [images.FOLDERS], Request(levels=levels))
     return marked, source.skips
 
 
@@ -88,18 +98,9 @@ def _out_of_place(entries: Iterable[Entry], found: Labelled) -> list[Skip]:
     return [Skip(entry.kind, entry.path or ".", cause) for entry in entries]
 
 
-def _point_out_a_lone_subject(found: Labelled) -> None:
-    subjects = {subject for subject, _, _ in found.copies}
-    if len(subjects) == 1 and found.layout and found.layout.generic and found.layout.has_folders:
-        logger.warning(
-            "Found a single subject, %s. If that folder only wraps the subjects, each walk's path lacks "
-            "a level: it should be %s.",
-            *subjects,
-            found.layout.example,
-        )
-
-
-def _unknown_layout(path: Path, source: Source, readers: Iterable[Reader] = READERS) -> GaitfastError:
+def _unknown_layout(path: Path, source: Source, readers: Iterable[Reader], request: Request) -> GaitfastError:
+    if packed := source.packed():
+        return GaitfastError(printable(f"Found no walks in {path}: {packed} is {archives.UNPACK_FIRST}."))
     found = []
     if source.folders:
         first = source.folders[min(source.folders)]
@@ -109,10 +110,16 @@ def _unknown_layout(path: Path, source: Source, readers: Iterable[Reader] = READ
         found.append(f"{len(source.files):,} file(s) such as '{source.files[0].path}'")
     if not found:
         found.append("no images" + "".join(f" ({skip.where}: {skip.cause})" for skip in source.skips[:1]))
-    lines = [printable(f"Found no walks in {path}: it has {' and '.join(found)}. Expected one of:")]
+    start = f"Found no walks in {path}{' that match --include' if request.include else ''}"
+    lines = [printable(f"{start}: it has {' and '.join(found)}. Expected")]
+    if request.levels is not None:
+        return GaitfastError(f"{lines[0]} paths that end in {request.levels}.")
+    lines[0] += " one of:"
     lines += [
         f"{reader.name}: {', '.join(layout.example for layout in reader.layouts)}" for reader in readers
     ]
-    return GaitfastError(
-        "\n  ".join([*lines, "a CSV manifest of path, subject, condition, view, for any names"])
-    )
+    lines += [
+        "any other tree, with an option such as --levels subject/condition",
+        "a CSV manifest of path, subject, condition, view, for any names",
+    ]
+    return GaitfastError("\n  ".join(lines))

@@ -2,18 +2,17 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeVar
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, TypeVar
 
-from gaitfast.data.build import Job
-from gaitfast.data.entries import Entry, Folder
-from gaitfast.data.layouts import Labels, Layout
-from gaitfast.data.sources import Source
+from gaitfast.data.layouts import Labelled, Labels, Layout, label
+from gaitfast.data.sources import Entry, Folder, Source
 from gaitfast.imaging.skips import Skip, UnusableFrame
+from gaitfast.imaging.walks import Outcome
+from gaitfast.video import VideoOptions
 
-if TYPE_CHECKING:
-    from gaitfast.video.options import VideoOptions
-
+Job = partial[Outcome]
 T = TypeVar("T")
 U = TypeVar("U")
 
@@ -26,11 +25,14 @@ class Request:
         content: what the store should hold; None leaves that to the reader.
         masks: the masks that came with the walks.
         video: how to find people in videos and photographs, if the user said.
+        levels, include: as for `prepare`.
     """
 
     content: str | None = None
     masks: Mapping[Labels, Folder] = field(default_factory=dict)
-    video: "VideoOptions | None" = None
+    video: VideoOptions | None = None
+    levels: str | None = None
+    include: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -40,12 +42,16 @@ class Plan:
     Attributes:
         content: what the store will hold, as in `Store.preprocessing`.
         workers: how many processes suit the jobs, if the user doesn't say; None is one a core.
+        used: for the summary: which files the jobs read, by example.
+        uses_gpu: the jobs may use CUDA, which a forked process can't.
     """
 
     content: str
     jobs: dict[Labels, Job]
     skips: list[Skip] = field(default_factory=list)
     workers: int | None = None
+    used: list[str] = field(default_factory=list)
+    uses_gpu: bool = False
 
 
 @dataclass(frozen=True)
@@ -67,6 +73,14 @@ class Reader:
     entries: Callable[[Source], Iterable[Entry]]
     plan: Callable[[Mapping[Labels, Any], Request], Plan]
     takes_masks: bool = False
+
+    def label(self, entries: Iterable[Entry], levels: str | None) -> Labelled:
+        """`levels` replaces the layouts, unless the files' own names hold their labels."""
+        generic = [layout for layout in self.layouts if layout.levels]
+        if levels is None or not generic:
+            return label(entries, self.layouts)
+        suffix = "".join(generic[0].example.partition(".")[1:])
+        return label(entries, [replace(Layout.generic(levels, suffix), stated=True)])
 
 
 def sample(read: Callable[[T], U], entries: Sequence[T], count: int) -> Iterator[U]:
