@@ -100,7 +100,8 @@ def _read_patch(shot: Shot) -> _Patch:
     mask = shot.mask()
     x1, y1, x2, y2, peak = native.find_bounds(mask)
     was_inverted = False
-    if x2 - x1 == mask.shape[1]:  # so its background may not be black
+    # Only a mask whose background may not be black, or whose figure is dim, needs a closer look.
+    if x2 - x1 == mask.shape[1] or (0 < peak < 255 and not is_one_colour(mask[y1:y2, x1:x2], peak)):
         was_inverted = bool((border_of(mask) > 127).mean() > 0.5)
         mask = light_on_black(mask)
         x1, y1, x2, y2, peak = native.find_bounds(mask)

@@ -14,7 +14,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageSequence
 
 from gaitfast.imaging import limits
-from gaitfast.imaging.levels import mask_from
+from gaitfast.imaging.levels import is_on_black, light_on_black, mask_from
 from gaitfast.imaging.skips import UnusableFrame
 from gaitfast.ops.native import native
 
@@ -28,15 +28,8 @@ CORRUPT = "not a readable image"
 SEVERAL_FRAMES = "an animation or a file of several pages (save each frame as a file of its own)"
 
 _PNG_START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
-IMAGE_STARTS = (
-    _PNG_START,
-    b"\xff\xd8",
-    b"BM",
-    b"II",
-    b"MM",
-    b"RIFF",
-    *(b"P%d" % kind for kind in range(1, 7)),
-)
+_LOSSY_STARTS = (b"\xff\xd8", b"RIFF")  # JPEG and WebP
+IMAGE_STARTS = (_PNG_START, *_LOSSY_STARTS, b"BM", b"II", b"MM", *(b"P%d" % kind for kind in range(1, 7)))
 _PLAIN_GREY = b"\x08\0\0\0\0"  # 8 bits, grey, not interlaced
 _PNM_NUMBER = rb"(?:\s|#[^\r\n]*+)++(\d{1,10})"
 _PNM_HEADER = re.compile(rb"P([1-6])%b%b(?:%b)?" % ((_PNM_NUMBER,) * 3))  # kind, width, height, white
@@ -58,8 +51,10 @@ def decode_frame(data: bytes) -> np.ndarray:
 
 
 def decode_mask(data: bytes) -> np.ndarray:
-    """uint8 `[H, W]`: the one channel that shows the figure. Grey images keep their levels."""
-    return mask_from(*decode_pixels(data))
+    """uint8 `[H, W]`: the one channel that shows the figure. Grey images aren't inverted."""
+    mask = mask_from(*decode_pixels(data))
+    # Ringing can reach 255 in a dimmer figure, so the alignment would take it for a white one.
+    return light_on_black(mask) if data.startswith(_LOSSY_STARTS) and is_on_black(mask) else mask
 
 
 def decode_pixels(data: bytes) -> Pixels:

@@ -5,7 +5,7 @@ from enum import Enum
 import cv2
 import numpy as np
 
-from gaitfast.imaging.images import decode_mask, decode_pixels
+from gaitfast.imaging.images import decode_pixels
 from gaitfast.imaging.levels import border_of, brightest, is_one_colour, light_on_black, mask_from
 from gaitfast.imaging.skips import BLANK, UnusableFrame
 
@@ -37,7 +37,7 @@ def kind_of(data: bytes) -> Kind:
 
 
 def decode_cutout_mask(data: bytes) -> np.ndarray:
-    return (decode_mask(data) > MAX_BLACK).view(np.uint8)
+    return (mask_from(*decode_pixels(data)) > MAX_BLACK).view(np.uint8)
 
 
 def _is_cutout(frame: np.ndarray, mask: np.ndarray) -> bool:

@@ -11,6 +11,7 @@ import numpy as np
 from gaitfast.imaging.skips import UnusableFrame
 
 NOISE = 3  # levels by which compression moves a flat area
+MIN_WHITE = 247  # of most of a figure that needs no stretching
 MIN_CONTRAST = 16  # between a mask's two colours, unless both are exact
 RINGING_REACH = 16  # pixels from an edge in which JPEG leaves more noise than that
 MAX_RINGING = 0.25  # of the contrast
@@ -30,7 +31,7 @@ def mask_from(colours: np.ndarray, alpha: np.ndarray | None = None) -> np.ndarra
     """The one channel that shows the figure, as uint8 `[H, W]`. Grey images keep their levels."""
     if alpha is not None:
         return _mask_from_transparent(colours, alpha)
-    if colours.ndim == 3 and _background(colours).any() and _tint(colours).max() > MIN_CONTRAST:
+    if colours.ndim == 3 and not is_on_black(colours) and _tint(colours).max() > MIN_CONTRAST:
         mask = two_colour_mask(colours)
         return brightest(colours) if mask is None else mask
     return brightest(colours)
@@ -38,8 +39,16 @@ def mask_from(colours: np.ndarray, alpha: np.ndarray | None = None) -> np.ndarra
 
 def light_on_black(mask: np.ndarray) -> np.ndarray:
     """A grey mask of any two levels as 0 to 255. Any other image is returned as it is."""
-    stretched = two_colour_mask(mask) if _background(mask).any() else None
+    if is_on_black(mask) and 2 * np.count_nonzero(mask >= MIN_WHITE) >= np.count_nonzero(
+        mask > mask.max() // 2
+    ):
+        return mask
+    stretched = two_colour_mask(mask)
     return mask if stretched is None else stretched
+
+
+def is_on_black(image: np.ndarray) -> bool:
+    return not _background(image).any()
 
 
 def two_colour_mask(image: np.ndarray) -> np.ndarray | None:
@@ -50,7 +59,9 @@ def two_colour_mask(image: np.ndarray) -> np.ndarray | None:
     background = _background(image)
     distance = _distance(image, background)
     peak = int(distance.max())
-    if peak == 0 or (peak < MIN_CONTRAST and not is_one_colour(distance, peak)):
+    if peak and is_one_colour(distance, peak):
+        return (distance > 0) * np.uint8(255)
+    if peak < MIN_CONTRAST:
         return np.zeros_like(distance)  # a blank frame, and its noise
     figure = _middle(image[distance > peak / 4])
     if not (contrast := np.abs(figure.astype(int) - background).max()):

@@ -69,6 +69,9 @@ TWO_COLOURS = {
     "16/235": lambda mask: painted(mask, 16, 235),
     "16/235 in RGB": lambda mask: painted(mask, [16] * 3, [235] * 3),
     "black on white": np.invert,
+    "0/235": lambda mask: painted(mask, 0, 235),
+    "0/100": lambda mask: painted(mask, 0, 100),
+    "dark green on black": lambda mask: painted(mask, [0, 0, 0], [0, 128, 0]),
 }
 LOSSLESS = {
     "1/2": lambda mask: mask // 255 + 1,
@@ -106,7 +109,7 @@ def test_any_two_colours_give_the_mask_exactly(masks):
             np.testing.assert_array_equal(light_on_black(decode_mask(data)), crop)
 
 
-@pytest.mark.parametrize("name", ["viridis", "16/235", "black on white"])
+@pytest.mark.parametrize("name", ["viridis", "16/235", "0/100", "black on white"])
 def test_soft_masks_stay_soft(tmp_path, masks, name):
     soft = [cv2.GaussianBlur(mask, (3, 3), 0) for mask in masks]
     clean = read_walk(folder_of(tmp_path / "clean", soft))

@@ -71,7 +71,9 @@ def test_masks_in_any_two_colours_as_a_folder_or_a_video(tmp_path, clip, write, 
     assert_as_prepared(follow_people(write_video(tmp_path / "a.mp4", frames), options), prepared)
 
 
-@pytest.mark.parametrize("convert", [np.array, lambda mask: mask / 255, lambda mask: mask > 127])
+@pytest.mark.parametrize(
+    "convert", [np.array, lambda mask: (mask > 127) + 1, lambda mask: mask / 255, lambda mask: mask > 127]
+)
 def test_pushed_masks(clip, convert):
     frames, masks, prepared = clip
     follower = PeopleFollower()

@@ -9,7 +9,7 @@ import numpy as np
 from gaitfast.core.names import natural_key, pair_frames
 from gaitfast.errors import GaitfastError
 from gaitfast.imaging.images import decode_mask
-from gaitfast.imaging.levels import light_on_black, mask_from
+from gaitfast.imaging.levels import is_on_black, light_on_black, mask_from
 from gaitfast.imaging.skips import UnusableFrame
 from gaitfast.video.decoding import Frame, list_images, read_frames, read_image, shrink
 from gaitfast.video.masks.masker import Masker, People, people_in
@@ -36,10 +36,7 @@ class SuppliedMasks(Masker):
             raise UnusableVideo(
                 "its masks have another size", "They are {} and its frames {}.".format(*sizes)
             )
-        mask = light_on_black(mask)
-        if mask.max() < 128 and _is_labels(mask):
-            mask = above(mask, 0)
-        return people_in(shrink(mask))
+        return people_in(shrink(above(mask, 0) if _is_labels(mask) else light_on_black(mask)))
 
     def finish(self) -> None:
         if self._missing == self._frames > 0:
@@ -103,7 +100,9 @@ def as_mask(mask: np.ndarray) -> np.ndarray:
 
 
 def _is_labels(mask: np.ndarray) -> bool:
-    """Whether a dark mask is 0/1, one number a person or one colour, and not a blank one's noise."""
+    """Whether a mask is 0/1, one number a person or one dark colour, and not a blank one's noise."""
+    if mask.max() >= 128 or not is_on_black(mask):
+        return False
     steps = int(np.count_nonzero(mask[:, 1:] != mask[:, :-1]))
     return 3 * steps < 2 * cv2.countNonZero(mask)
 
