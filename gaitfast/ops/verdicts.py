@@ -7,6 +7,7 @@ import contextlib
 import functools
 import importlib.util
 import json
+import logging
 import os
 import platform
 import re
@@ -24,6 +25,8 @@ from gaitfast.errors import GaitfastError
 from gaitfast.ops.native import native
 from gaitfast.ops.worker import Finding, Worker
 
+logger = logging.getLogger(__name__)
+
 
 def typical_batch(batch: int) -> int:
     """The size that stands for `batch`'s range. It is odd, so that a trial meets the edges of the tiles."""
@@ -36,8 +39,9 @@ def device_name(device: torch.device) -> str:
 
 def _path(device: torch.device) -> Path:
     """Another card, torch, Triton or gaitfast has another file."""
+    # Triton's first file holds its version.
     modules = map(importlib.util.find_spec, ("triton", native.__name__))
-    files = [Path(str(module.origin)) for module in modules if module]  # Triton's holds its version
+    files = [Path(str(module.origin)) for module in modules if module and module.origin]
     for package in ("gaitfast.ops", "gaitfast.kernels"):
         files += sorted(Path(importlib.import_module(package).__path__[0]).glob("*.py"))
     checksum = zlib.crc32(b"".join([torch.__version__.encode(), *map(Path.read_bytes, files)]))
@@ -98,6 +102,7 @@ class Verdicts:
         if key not in self.trials and op not in self.failures:
             with self._updating(), contextlib.closing(Worker("triton")) as worker:
                 if key not in self.trials and op not in self.failures:
+                    logger.info("Checking and timing the GPU kernel of %s. The result is kept.", key)
                     question = (op, str(self.device), precision, sizes, batch, self.tiles)
                     self._note(op, key, worker.call("gaitfast.ops.trials:trial", *question))
         times = self.trials.get(key)
