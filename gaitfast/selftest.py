@@ -2,19 +2,26 @@
 
 import contextlib
 import platform
+import tempfile
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib import metadata
+from pathlib import Path
 from typing import Any
 
 import torch
 
+from gaitfast import __version__
+from gaitfast.data import Store, write_synthetic_store
+from gaitfast.models.registry import METHODS
 from gaitfast.ops import backend, trials, use_backend
 from gaitfast.ops.native import native
-from gaitfast.ops.trials import OPS, backend_of
+from gaitfast.ops.trials import OPS, backend_of, computing_in
 from gaitfast.ops.verdicts import device_name, verdicts
 from gaitfast.ops.worker import Finding, Worker
+from gaitfast.protocols.protocol import load_protocol
+from gaitfast.training.launch import build_trainer, plan_run
 
 GPU_PRECISIONS = ("tf32 (conv, rnn)", "bfloat16", "float32", "float16")  # PyTorch's default first
 _OUR_GPU_KERNELS = ("triton", "cuda")
@@ -70,7 +77,7 @@ def _describe_device(device: torch.device) -> dict[str, Any]:
 def describe() -> dict[str, Any]:
     """Versions, devices, each op's back end and what trials have found. It holds no path or user's name."""
     return {
-        "gaitfast": metadata.version("gaitfast"),
+        "gaitfast": __version__,
         "python": platform.python_version(),
         "torch": torch.__version__,
         "triton": next((found.version for found in metadata.distributions(name="triton")), None),
@@ -86,6 +93,27 @@ def _check_op(op: str, device: str, precision: str) -> Finding:
     is_ours = backend_of(op, torch.device(device)) in _OUR_GPU_KERNELS
     with use_backend("triton") if is_ours else contextlib.nullcontext():  # whatever trials have found
         return trials.trial(op, device, precision, OPS[op].sizes, 7 if device == "cpu" else 31, None)
+
+
+def _check_step(method: str, where: str, precision: str) -> Finding:
+    """The losses and all gradients of a method's first step at its default settings, as `train` takes it."""
+    device = torch.device(where)
+
+    def take_steps() -> tuple[list[torch.Tensor], float]:
+        trainer = build_trainer(record, data, device)
+        batch = [tensor.to(device) for tensor in trainer.batch(0)]
+        losses = torch.stack([loss.float() for loss in trainer.step(0, batch).values()])
+        gradients = [weight.grad.clone() for weight in trainer.parameters() if weight.grad is not None]
+        return [losses, *gradients], trials.seconds(lambda: trainer.step(1, batch), device)
+
+    with tempfile.TemporaryDirectory(prefix="gaitfast-") as folder, computing_in(precision, device.type):
+        path = Path(folder, "store")
+        write_synthetic_store(path, subjects=8, views=("054", "090"), frames=12, seed=0)
+        record, data = plan_run(METHODS[method], Store(path), load_protocol("all"), "default", {})
+        results, seconds = take_steps()
+        with use_backend("reference"):
+            expected, pytorch_seconds = take_steps()
+    return trials.judge(trials.relative_error(results, expected), _STEP_TOLERANCE, seconds, pytorch_seconds)
 
 
 def _precisions(op: str, device: torch.device) -> tuple[str, ...]:
@@ -106,8 +134,9 @@ def _plan() -> list[tuple[str, torch.device, str]]:
             first, *rest = _precisions(op, device)
             usual.append((op, device, first))
             others += [(op, device, precision) for precision in rest]
+    precision = GPU_PRECISIONS[0] if devices[0].type == "cuda" else "float32"
     others.sort(key=lambda check: GPU_PRECISIONS.index(check[2]))
-    return [*usual, *others]
+    return [*usual, *((method, devices[0], precision) for method in METHODS), *others]
 
 
 def selftest() -> Iterator[Check]:

@@ -1,6 +1,7 @@
 import getpass
 import json
 import socket
+import sys
 
 import pytest
 import torch
@@ -8,7 +9,8 @@ from typer.testing import CliRunner
 
 from gaitfast import ops, selftest
 from gaitfast.cli import app
-from gaitfast.ops import reference, worker
+from gaitfast.models.registry import METHODS
+from gaitfast.ops import reference, trials, worker
 from gaitfast.ops.trials import OPS
 
 
@@ -31,7 +33,10 @@ def test_everything_passes_and_the_report_is_anonymous(monkeypatch, tmp_path):
     status, found = report()
     assert [check for check in found["checks"] if check["failure"]] == []
     assert status == 0 and found["passed"] and found["torch"] == torch.__version__
-    assert {check["name"] for check in found["checks"]} == set(OPS)
+    assert {check["name"] for check in found["checks"]} == {
+        *OPS,
+        *(f"{name} training step" for name in METHODS),
+    }
     assert all(check["seconds"] > 0 and check["error"] < 0.1 for check in found["checks"])
     assert not any(
         text in json.dumps(found) for text in ("/", f'"{getpass.getuser()}', socket.gethostname() + '"')
@@ -56,6 +61,16 @@ def test_a_faulty_op_fails_the_command_and_the_rest_are_still_checked(
     assert failure in found["checks"][0]["failure"] and not found["checks"][1]["failure"]
     result = CliRunner().invoke(app, ["selftest"])
     assert result.exit_code == 1 and failure in result.stdout
+
+
+def test_a_wrong_gradient_fails_a_training_step(monkeypatch):
+    def doubled(gradients, factor):
+        return 2 * factor * gradients
+
+    monkeypatch.setattr(sys.modules["gaitfast.ops.lstm"], "_scale", doubled)
+    monkeypatch.setattr(trials, "seconds", lambda *_: 1.0)
+    with ops.use_backend(ops.backend.INSTRUCTION_SETS[-1]):
+        assert "is off by" in selftest._check_step("gaitnet", "cpu", "float32").failure
 
 
 def test_checks_are_skipped_when_time_has_run_out(few_checks, monkeypatch):
