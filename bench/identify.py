@@ -23,10 +23,9 @@ from gaitfast.data.walkers import Outfit
 from gaitfast.errors import GaitfastError
 from gaitfast.gallery import Identifier, Track
 from gaitfast.gallery.file import add_walks
-from gaitfast.gallery.model import Model
-from gaitfast.gallery.sources import DEFAULT_OPTIONS, read_sightings
-from gaitfast.gallery.tracks import OpenTracks
+from gaitfast.gallery.tracks import OpenTracks, WalkModel, read_sightings
 from gaitfast.training import train
+from gaitfast.video.options import DEFAULT_OPTIONS
 from tests.video.scenes import Walk, film
 
 DRAWS = 100
@@ -37,7 +36,7 @@ Sources = dict[tuple[str, str], Path]  # by person and condition
 Tracks = dict[tuple[str, str], Track]
 
 
-def read_tracks(model: Model, sources: Sources) -> Tracks:
+def read_tracks(model: WalkModel, sources: Sources) -> Tracks:
     """Each source's longest track, found as `enroll` and `identify` find it."""
     tracks = {}
     for key, source in sources.items():
@@ -72,7 +71,7 @@ def trial(
 
 
 def report(run: Path, sources: Sources, conditions: Sequence[str], sizes: Sequence[int]) -> None:
-    tracks = read_tracks(Model(run), sources)
+    tracks = read_tracks(WalkModel(run), sources)
     people, rng = sorted({person for person, _ in tracks}), np.random.default_rng(0)
     print(f"{len(people)} people, {len(tracks)} walks; means over {DRAWS} draws of who is enrolled")
     for size in sizes:

@@ -11,24 +11,22 @@ import pytest
 import torch
 
 from gaitfast.data import write_synthetic_store
-from gaitfast.gallery.model import Model
-from gaitfast.gallery.tracks import OpenTracks
+from gaitfast.gallery.tracks import OpenTracks, WalkModel
 from gaitfast.training import train
 from gaitfast.video import follow_people
 from gaitfast.video.decoding import count_frames
 from tests.video.scenes import Walk, backdrop, pictures, write_video
 
-TARGET = 100  # frames a second on vtest.avi, to features, on 2 cores
 ROUNDS = 3
 
 
 @pytest.fixture(scope="module")
-def model(tmp_path_factory: pytest.TempPathFactory) -> Model:
+def model(tmp_path_factory: pytest.TempPathFactory) -> WalkModel:
     """The default GaitNet for colour. Its speed doesn't depend on how well it is trained."""
     folder = tmp_path_factory.mktemp("model")
     write_synthetic_store(folder / "store", subjects=4, views=["090"], frames=30, seed=0)
     train("gaitnet", folder / "store", folder / "run", protocol="all", settings={"steps": 1}, device="cpu")
-    return Model(folder / "run", "cpu")
+    return WalkModel(folder / "run", "cpu")
 
 
 def phone_clip(path: Path) -> Path:
@@ -39,22 +37,19 @@ def phone_clip(path: Path) -> Path:
     return write_video(path, frames, fps=30, prepare=lambda stream: stream.set_display_rotation(-90))
 
 
-def timed(work: Callable[[], int], frames: int) -> tuple[float, str]:
-    """Frames a second in the median round, and a line on it."""
+def timed(work: Callable[[], int], frames: int) -> str:
+    """A line on the speed of the median round."""
     rounds = []
     for _ in range(ROUNDS):
         wall, cpu = time.perf_counter(), time.process_time()
         count = work()
         rounds.append((time.perf_counter() - wall, time.process_time() - cpu))
     wall, cpu = sorted(rounds)[ROUNDS // 2]
-    return (
-        frames / wall,
-        f"{count:,}, at {frames / wall:.0f} frames a second; {1e3 * cpu / frames:.1f} ms of CPU a frame",
-    )
+    return f"{count:,}, at {frames / wall:.0f} frames a second; {1e3 * cpu / frames:.1f} ms of CPU a frame"
 
 
 @pytest.mark.parametrize("name", ["vtest.avi", "phone.mp4"])
-def test_video(name: str, model: Model, tmp_path: Path, capsys: pytest.CaptureFixture[str]) -> None:
+def test_video(name: str, model: WalkModel, tmp_path: Path, capsys: pytest.CaptureFixture[str]) -> None:
     if name == "vtest.avi" and "GAITFAST_TEST_DATA" not in os.environ:
         pytest.skip("needs GAITFAST_TEST_DATA")
     path = (
@@ -69,8 +64,7 @@ def test_video(name: str, model: Model, tmp_path: Path, capsys: pytest.CaptureFi
             [track.feature() for track in OpenTracks(model).follow(follow_people(path)) if track.usable]
         )
 
-    (_, to_crops), (speed, to_features) = (timed(work, count_frames(path)) for work in (crops, features))
-    verdict = f" (target {TARGET}: {'met' if speed >= TARGET else 'MISSED'})" * (name == "vtest.avi")
+    to_crops, to_features = (timed(work, count_frames(path)) for work in (crops, features))
     with capsys.disabled():
         print(f"\n{name}, {torch.get_num_threads()} threads\n  crops: {to_crops}")
-        print(f"  features: {to_features}{verdict}")
+        print(f"  features: {to_features}")

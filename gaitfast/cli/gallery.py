@@ -1,27 +1,25 @@
 """`gaitfast enroll`, `identify`, `calibrate` and `gallery`."""
 
 import json
-from collections.abc import Sequence
-from copy import copy
+import textwrap
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from gaitfast import gallery as galleries
-from gaitfast.cli.console import notes, progress_bars, results
+from gaitfast.cli.console import notes, print_tables, progress_bars, results
 from gaitfast.cli.options import Data, Device
 from gaitfast.cli.track import Background, FrameRate, Masks, Weights
-from gaitfast.gallery.defaults import FALSE_ACCEPT_RATE, MATCHES
-
-if TYPE_CHECKING:
-    from gaitfast.gallery import Answer
+from gaitfast.core.tables import Table
+from gaitfast.gallery import FALSE_ACCEPT_RATE, MATCHES
+from gaitfast.video.options import FRAME_RATE, VideoOptions
 
 Run = Annotated[Path, typer.Argument(metavar="RUN", help="A folder made by `gaitfast train`.")]
 Gallery = Annotated[Path, typer.Argument(metavar="GALLERY", help="The file of enrolled people.")]
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The person's name.")]
-Rows = Sequence[tuple[str, ...]]
+_PROBLEM_WIDTH = 32
 
 app = typer.Typer()
 upkeep = typer.Typer(no_args_is_help=True, help="List or remove the people in a gallery.")
@@ -43,12 +41,10 @@ def enroll(
     masks: Masks = "auto",
     background: Background = None,
     weights: Weights = None,
-    frame_rate: FrameRate = 25.0,
+    frame_rate: FrameRate = FRAME_RATE,
     device: Device = "auto",
 ) -> None:
     """Add someone's walks to a gallery, which is made if need be. Gait is biometric data: ask them first."""
-    from gaitfast.video import VideoOptions
-
     options = VideoOptions(masks, background, weights, frame_rate, device)
     with progress_bars() as progress:
         done = galleries.enroll(
@@ -86,12 +82,10 @@ def identify(
     masks: Masks = "auto",
     background: Background = None,
     weights: Weights = None,
-    frame_rate: FrameRate = 25.0,
+    frame_rate: FrameRate = FRAME_RATE,
     device: Device = "auto",
 ) -> None:
     """Name each person in a video, or answer "unknown". A match is not proof of identity."""
-    from gaitfast.video import VideoOptions
-
     with progress_bars() as progress:
         answers = galleries.identify(
             run,
@@ -107,7 +101,8 @@ def identify(
     if as_json:
         typer.echo(json.dumps([asdict(answer) for answer in answers], indent=2))
     else:
-        _print_answers(answers)
+        header = ["Track", "Answer", "Best matches", "From (s)", "To (s)", "Frames"]
+        print_tables([Table(f"People in {source}", header, list(map(_as_row, answers)), labels=3)])
     notes.print(_terms(answers[0]), soft_wrap=True)
 
 
@@ -141,7 +136,8 @@ def list_people(
     if as_json:
         typer.echo(json.dumps([asdict(person) for person in people], indent=2))
     else:
-        _print_table(("Walks", "Frames"), ("Name",), [(str(p.walks), str(p.frames), p.name) for p in people])
+        rows = [[person.name, str(person.walks), str(person.frames)] for person in people]
+        print_tables([Table(f"People in {gallery}", ["Name", "Walks", "Frames"], rows)])
 
 
 @upkeep.command()
@@ -155,7 +151,7 @@ def _count(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
-def _terms(answer: "Answer") -> str:
+def _terms(answer: "galleries.Answer") -> str:
     if answer.threshold is None:
         return "Nobody is enrolled in the gallery."
     rate = answer.false_accept_rate
@@ -163,34 +159,8 @@ def _terms(answer: "Answer") -> str:
     return f"The threshold is {answer.threshold:.3f}, {origin}. A match is not proof of identity."
 
 
-def _print_answers(answers: list["Answer"]) -> None:
-    rows = [
-        (
-            str(answer.track),
-            f"{answer.start:.1f}",
-            f"{answer.end:.1f}",
-            str(answer.frames),
-            answer.verdict,
-            answer.problem or "\n".join(f"{match.score:.3f} {match.name}" for match in answer.matches),
-        )
-        for answer in answers
-    ]
-    _print_table(("Track", "From (s)", "To (s)", "Frames"), ("Answer", "Best matches"), rows)
-
-
-def _print_table(figures: tuple[str, ...], texts: tuple[str, ...], rows: Rows) -> None:
-    from rich import box
-    from rich.table import Column, Table
-
-    table = Table(
-        *(Column(header, justify="right", no_wrap=True) for header in figures),
-        *(Column(header, overflow="fold") for header in texts),
-        box=box.SIMPLE_HEAD,
-        collapse_padding=True,
-    )
-    for row in rows:
-        table.add_row(*row)
-    console = copy(results)
-    if not console.is_terminal:
-        console.width = 1000  # in a file or a pipe, no name is broken across lines
-    console.print(table)
+def _as_row(answer: "galleries.Answer") -> list[str]:
+    matches = "\n".join(f"{match.score:.3f} {match.name}" for match in answer.matches)
+    details = textwrap.fill(answer.problem, _PROBLEM_WIDTH) if answer.problem else matches
+    times = f"{answer.start:.1f}", f"{answer.end:.1f}"
+    return [str(answer.track), answer.verdict, details, *times, str(answer.frames)]

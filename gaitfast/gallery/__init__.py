@@ -1,15 +1,14 @@
 """From videos to names: enrolment, identification, and the gallery that holds the enrolled people."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from gaitfast.gallery.file import Person, list_people, remove_person
+from gaitfast.core.lazy import lazy_names
 
 if TYPE_CHECKING:
     from gaitfast.gallery.enrolling import Enrolment, enroll
+    from gaitfast.gallery.file import Person, list_people, remove_person
     from gaitfast.gallery.identifying import Answer, Identifier, Match, identify
-    from gaitfast.gallery.streaming import GaitStream
-    from gaitfast.gallery.tracks import Track
+    from gaitfast.gallery.tracks import GaitStream, Track
 
 __all__ = [
     "Answer",
@@ -25,11 +24,8 @@ __all__ = [
     "remove_person",
 ]
 
+# The defaults are here so that the command line can show them without loading torch.
+FALSE_ACCEPT_RATE = 0.05
+MATCHES = 3
 
-def __getattr__(name: str) -> Any:
-    """Imports torch only for the names that need it, so that listing and removing answer at once."""
-    if name in __all__:
-        for module in ("tracks", "streaming", "identifying", "enrolling"):
-            if found := getattr(import_module(f"{__name__}.{module}"), name, None):
-                return found
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+__getattr__, __dir__ = lazy_names(__name__)

@@ -13,14 +13,11 @@ from gaitfast.core.files import PathLike
 from gaitfast.core.progress import Progress, silent
 from gaitfast.errors import GaitfastError
 from gaitfast.evaluation.calibration import is_calibrated, load_calibration
-from gaitfast.gallery.file import add_walks, check_destination
-from gaitfast.gallery.model import Model
-from gaitfast.gallery.names import clean_name
-from gaitfast.gallery.roster import Roster
-from gaitfast.gallery.sources import DEFAULT_OPTIONS, nothing_to_judge, read_sightings
-from gaitfast.gallery.threshold import threshold_for_pair
-from gaitfast.gallery.tracks import OpenTracks, Track
+from gaitfast.gallery.file import add_walks, check_destination, clean_name
+from gaitfast.gallery.threshold import Roster, threshold_for_pair
+from gaitfast.gallery.tracks import OpenTracks, Track, WalkModel, nothing_to_judge, read_sightings
 from gaitfast.video import Sighting, VideoOptions
+from gaitfast.video.options import DEFAULT_OPTIONS
 from gaitfast.video.sightings import in_view_at_once
 
 logger = logging.getLogger(__name__)
@@ -31,14 +28,16 @@ MOST_LISTED = 8
 
 @dataclass(frozen=True)
 class Enrolment:
+    """How many walks `enroll` has `added` to a name, and how many were `known` under it already."""
+
     name: str
-    added: int  # walks
-    known: int  # walks that the person had already, which weren't added again
+    added: int
+    known: int
 
 
 def enroll(
-    run: str | os.PathLike[str],
-    gallery: str | os.PathLike[str],
+    run: PathLike,
+    gallery: PathLike,
     name: str,
     sources: PathLike | Sequence[PathLike],
     *,
@@ -46,15 +45,22 @@ def enroll(
     options: VideoOptions = DEFAULT_OPTIONS,
     progress: Progress = silent,
 ) -> Enrolment:
-    """Enrolls every source or none, and makes the gallery if there is none. A known name gains walks.
+    """Adds someone's walks to a gallery: those of every source, or none.
+
+    A walk that the person already has isn't added twice, and one that someone else has is refused.
 
     Args:
+        run: a trained model.
+        gallery: the gallery file, which is made if there is none.
+        name: the person's. A name that is in the gallery gains walks.
         sources: videos, folders of frames, or folders of one walk's silhouettes.
         tracks: the person's, by number, in a single source that shows other people too.
+        options: how people are found, and where the model runs.
+        progress: is called with the stage, the frames done and their total.
     """
     sources = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
     _check_sources(sources, tracks, options)
-    path, name, model = Path(gallery), clean_name(name), Model(run, options.device)
+    path, name, model = Path(gallery), clean_name(name), WalkModel(run, options.device)
     check_destination(path, model.digest)
     walks = [
         track.as_walk(name)
@@ -75,7 +81,7 @@ def _check_sources(sources: Sequence[PathLike], tracks: Collection[int], options
 
 
 def _own_tracks(
-    source: PathLike, sightings: Iterable[Sighting], model: Model, picked: Collection[int]
+    source: PathLike, sightings: Iterable[Sighting], model: WalkModel, picked: Collection[int]
 ) -> list[Track]:
     """The tracks to enroll: those picked, or else all that are long enough, if they are one person's."""
     if picked:
@@ -111,7 +117,7 @@ def _only(picked: Collection[int], sightings: Iterable[Sighting], source: PathLi
         raise GaitfastError(f"{source} has no track {missing[0]}. Its tracks go from 1 to {count}.")
 
 
-def _are_one_person(walks: Sequence[Track], model: Model) -> bool:
+def _are_one_person(walks: Sequence[Track], model: WalkModel) -> bool:
     if len(walks) == 1 or not is_calibrated(model.run):
         return len(walks) == 1
     roster = Roster([walk.as_walk("") for walk in walks], model.recogniser)

@@ -1,7 +1,6 @@
 """Names the people in a video, or says that they are unknown."""
 
 import math
-import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,15 +12,12 @@ from gaitfast.core.files import PathLike
 from gaitfast.core.progress import Progress, silent
 from gaitfast.errors import GaitfastError
 from gaitfast.evaluation.calibration import Calibration, load_calibration
-from gaitfast.gallery.defaults import FALSE_ACCEPT_RATE, MATCHES
+from gaitfast.gallery import FALSE_ACCEPT_RATE, MATCHES
 from gaitfast.gallery.file import read_walks
-from gaitfast.gallery.model import Model
-from gaitfast.gallery.names import shown
-from gaitfast.gallery.roster import Roster
-from gaitfast.gallery.sources import DEFAULT_OPTIONS, NOWHERE, nothing_to_judge, read_sightings
-from gaitfast.gallery.threshold import choose_threshold, threshold_in_crowd
-from gaitfast.gallery.tracks import OpenTracks, Track
+from gaitfast.gallery.threshold import Roster, choose_threshold, threshold_in_crowd
+from gaitfast.gallery.tracks import NOWHERE, OpenTracks, Track, WalkModel, nothing_to_judge, read_sightings
 from gaitfast.video import BoxLog, Sighting, VideoOptions, check_destination, write_annotated
+from gaitfast.video.options import DEFAULT_OPTIONS
 from gaitfast.video.sightings import in_view_at_once
 
 CROWD = 50  # tracks of a video that are kept, to be compared with each other
@@ -29,40 +25,62 @@ CROWD = 50  # tracks of a video that are kept, to be compared with each other
 
 @dataclass(frozen=True)
 class Match:
+    """An enrolled person, and the similarity from -1 to 1 between a track and the nearest of their walks."""
+
     name: str
-    score: float  # from -1 to 1: the similarity to the nearest of their walks
+    score: float
 
 
 @dataclass(frozen=True)
 class Answer:
+    """Who one track shows.
+
+    Attributes:
+        track: the track's number.
+        start: the time of its first frame, in seconds.
+        end: the time of its last frame.
+        frames: how many frames entered the gait feature.
+        name: the best match; None for a stranger, and for a walk with a problem.
+        matches: the nearest people, best first.
+        threshold: the score that the best match had to pass; None if nobody is enrolled.
+        false_accept_rate: the rate that the threshold was set for; None if the caller chose the threshold.
+        problem: why the walk wasn't judged, or None.
+    """
+
     track: int
-    start: float  # seconds
+    start: float
     end: float
-    frames: int  # that entered the gait feature
-    name: str | None  # None for a stranger, and for a walk with a problem
-    matches: list[Match]  # best first
-    threshold: float | None  # that the best score had to pass; None if nobody is enrolled
-    false_accept_rate: float | None  # that the threshold was set for; None if the caller chose the threshold
-    problem: str | None  # why the walk wasn't judged
+    frames: int
+    name: str | None
+    matches: list[Match]
+    threshold: float | None
+    false_accept_rate: float | None
+    problem: str | None
 
     @property
     def verdict(self) -> str:
-        return "not judged" if self.problem else shown(self.name)
+        """The answer in words. Someone who is really called Unknown doesn't pass for a stranger."""
+        if self.name is None:
+            return "not judged" if self.problem else "unknown"
+        return f'"{self.name}"' if self.name.casefold() == "unknown" else self.name
 
 
 class Identifier:
     """A gallery as it is now, with its threshold, ready to answer for any number of tracks.
 
     Args:
+        run: the trained model that the gallery was enrolled with.
+        gallery: the gallery file.
         false_accept_rate: the share of strangers' walks that may get a name; 0.05 by default.
         threshold: a score of the caller's choice, in place of a rate.
         matches: how many of the nearest people an answer lists.
+        device: where the model runs.
     """
 
     def __init__(
         self,
-        run: str | os.PathLike[str],
-        gallery: str | os.PathLike[str],
+        run: PathLike,
+        gallery: PathLike,
         *,
         false_accept_rate: float | None = None,
         threshold: float | None = None,
@@ -70,7 +88,7 @@ class Identifier:
         device: str | torch.device = "auto",
     ) -> None:
         _check_options(false_accept_rate, threshold, matches)
-        self.model = Model(run, device)
+        self.model = WalkModel(run, device)
         self.threshold, self.false_accept_rate, self._matches = threshold, false_accept_rate, matches
         self._roster = Roster(read_walks(Path(gallery), self.model.digest), self.model.recogniser)
         self._calibration: Calibration | None = None
@@ -149,8 +167,8 @@ class Identifier:
 
 
 def identify(
-    run: str | os.PathLike[str],
-    gallery: str | os.PathLike[str],
+    run: PathLike,
+    gallery: PathLike,
     source: PathLike,
     *,
     false_accept_rate: float | None = None,
@@ -160,7 +178,22 @@ def identify(
     options: VideoOptions = DEFAULT_OPTIONS,
     progress: Progress = silent,
 ) -> list[Answer]:
-    """`Identifier(...).identify(...)` for one video, folder of frames or folder of silhouettes."""
+    """Names each person in a video, or answers that they are unknown. For many videos, use `Identifier`.
+
+    Args:
+        run: the trained model that the gallery was enrolled with.
+        gallery: the gallery file.
+        source: a video, a folder of frames, or a folder of one walk's silhouettes.
+        false_accept_rate: the share of strangers' walks that may get a name; 0.05 by default.
+        threshold: a score of the caller's choice, in place of a rate.
+        matches: how many of the nearest people an answer lists.
+        annotate: a new video file, which gets each track's box and answer.
+        options: how people are found, and where the model runs.
+        progress: is called with the stage, the frames done and their total.
+
+    Returns:
+        An answer for each track, in the order of their numbers.
+    """
     identifier = Identifier(
         run,
         gallery,

@@ -1,27 +1,76 @@
-"""Each person's gait feature, while their sightings arrive."""
+"""From a video, a walk's silhouettes or a camera's frames to each person's gait feature."""
 
 import hashlib
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
+import torch
 from torch import Tensor
 
+from gaitfast.core.files import PathLike
+from gaitfast.core.progress import Progress
+from gaitfast.data import AlignedWalk, NeedsMasks, read_walk
+from gaitfast.data.store import CONTENTS
 from gaitfast.errors import GaitfastError
+from gaitfast.evaluation import load_recogniser
+from gaitfast.evaluation.calibration import model_digest
 from gaitfast.gallery.file import FEATURE_DTYPE, EnrolledWalk
-from gaitfast.gallery.model import Model
+from gaitfast.imaging.align import preprocessing
 from gaitfast.models.recogniser import FeatureStream
-from gaitfast.video import Sighting, TrackSummary
+from gaitfast.runs import Run
+from gaitfast.runs.record import describe_differences
+from gaitfast.video import PeopleFollower, Sighting, TrackSummary, VideoOptions, follow_people
+from gaitfast.video.decoding import Pacer
+from gaitfast.video.following import MAX_FRAME_RATE
+from gaitfast.video.options import DEFAULT_OPTIONS, METHODS
 
 # Together at least one whole step, at any frame rate.
 MIN_FRAMES = 15
 MIN_SECONDS = 0.5
 BATCH = 64  # frames that the model gets at once
 
+NOWHERE = (0.0, 0.0, 0.0, 0.0)  # the box of a walk that was read aligned
+
+
+class WalkModel:
+    """A run's model, checked to suit people from videos. Unless it `needs_colour`, it is given masks."""
+
+    def __init__(self, run: PathLike, device: str | torch.device = "auto") -> None:
+        self.run = Run(run)
+        in_colour = _trained_in_colour(self.run)
+        self.recogniser = load_recogniser(self.run, device)
+        self.needs_colour = in_colour and self.recogniser.reads_frames
+        self.digest = model_digest(self.run)
+
+
+def _trained_in_colour(run: Run) -> bool:
+    """Refuses a run whose frames weren't made as people are cut out of videos and silhouettes."""
+    trained = run.record.preprocessing
+    content = str(trained.get("content"))
+    if content in CONTENTS and content not in ("silhouette", "masked-rgb"):
+        raise GaitfastError(
+            f"{run.path} was trained on {CONTENTS[content]}. To enroll and identify, train a model on walks: "
+            "silhouettes, videos, or frames with masks."
+        )
+    colour = content == "masked-rgb"
+    differences = describe_differences(
+        {**trained, "channels": run.record.channels},
+        {**preprocessing(colour), "channels": 3 if colour else 1},
+    )
+    if differences:
+        raise GaitfastError(
+            f"The data that trained {run.path} wasn't prepared as this gaitfast aligns walks: "
+            f"{'; '.join(differences)}. Prepare silhouettes or videos with it, and train on those."
+        )
+    return colour
+
 
 class Track(TrackSummary):
     """One person's way through a video, with the gait feature of its usable frames, in constant memory."""
 
-    def __init__(self, track: int, model: Model) -> None:
+    def __init__(self, track: int, model: WalkModel) -> None:
         super().__init__(track)
         self.model = model
         self._stream: FeatureStream | None = model.recogniser.stream()  # None once the track has ended
@@ -51,10 +100,12 @@ class Track(TrackSummary):
         return self._feature.clone()
 
     def as_walk(self, name: str) -> EnrolledWalk:
+        """What a gallery keeps of the track."""
         feature = self.feature().cpu().numpy().astype(FEATURE_DTYPE)
         return EnrolledWalk(name, self._hash.hexdigest()[:32], self.usable, feature.tobytes())
 
     def add(self, sighting: Sighting) -> None:
+        """Takes the track's next sighting into its feature."""
         super().add(sighting)
         if sighting.mask is not None:
             self._hash.update(sighting.mask.tobytes())
@@ -80,7 +131,7 @@ class Track(TrackSummary):
 class OpenTracks(dict[int, Track]):
     """The tracks that haven't ended, by number."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: WalkModel) -> None:
         super().__init__()
         self._model = model
 
@@ -92,3 +143,77 @@ class OpenTracks(dict[int, Track]):
             self[sighting.track].add(sighting)
             if sighting.last:
                 yield self.pop(sighting.track)
+
+
+class GaitStream:
+    """Follows everyone in a video and keeps each one's gait feature up to date, in constant memory.
+
+    The features are those that `enroll` and `identify` take from the same frames in a file.
+
+    Args:
+        run: a trained model.
+        options: how people are found, and where the model runs.
+    """
+
+    def __init__(self, run: PathLike, options: VideoOptions = DEFAULT_OPTIONS) -> None:
+        self._open = OpenTracks(WalkModel(run, options.device))
+        self._follower = PeopleFollower(options)
+
+    @property
+    def tracks(self) -> list[Track]:
+        """Those in view that have a usable frame. They lag behind `push` as `PeopleFollower` does."""
+        return [track for track in self._open.values() if track.usable]
+
+    def push(
+        self, frame: np.ndarray, time: float | None = None, mask: np.ndarray | None = None
+    ) -> list[Track]:
+        """Takes the next frame, and returns the tracks that have just ended, which the stream then forgets.
+
+        Args:
+            frame: uint8 `[H, W, 3]`, RGB, or `[H, W]`.
+            time: seconds, rising; by default from `options.frame_rate`.
+            mask: `[H, W]`, everybody in the frame. If the first frame has one, no masker is used.
+        """
+        return list(self._open.follow(self._follower.push(frame, time, mask)))
+
+    def finish(self) -> list[Track]:
+        """Ends the video, and returns the remaining tracks."""
+        return list(self._open.follow(self._follower.finish()))
+
+
+def read_sightings(
+    source: PathLike, model: WalkModel, options: VideoOptions, progress: Progress
+) -> Iterator[Sighting]:
+    """A walk that comes with its masks is aligned as `prepare` would, and is track 1."""
+    if not Path(source).exists():
+        raise GaitfastError(f"{source} doesn't exist.")
+    if options.masks not in METHODS:
+        return follow_people(source, options, progress=progress)
+    try:
+        walk = read_walk(source, colour=None if model.needs_colour else False)
+    except NeedsMasks:
+        return follow_people(source, options, progress=progress)
+    if model.needs_colour and walk.frames.shape[1] != 3:
+        raise GaitfastError(
+            f"{source} holds silhouettes, but {model.run.path} was trained on colour. Give it videos or "
+            "frames with masks, or use a model that was trained on silhouettes."
+        )
+    return _as_sightings(walk, options.frame_rate)
+
+
+def _as_sightings(walk: AlignedWalk, frame_rate: float) -> Iterator[Sighting]:
+    masks = walk.frames[:, 0] if walk.masks is None else walk.masks
+    pacer = Pacer(1 / MAX_FRAME_RATE)
+    *others, final = (
+        Sighting(1, index, index / frame_rate, NOWHERE, crop, mask, None)
+        for index, (crop, mask) in enumerate(zip(walk.frames, masks, strict=True))
+        if pacer.admits(index / frame_rate)
+    )
+    return iter([*others, replace(final, last=True)])
+
+
+def nothing_to_judge(source: PathLike, problems: dict[int, str | None]) -> GaitfastError:
+    """The refusal of a source whose tracks, by number, all have a problem."""
+    lines = [f"Track {track} is {problem}." for track, problem in sorted(problems.items())]
+    shown = lines if len(lines) <= 5 else [*lines[:4], f"So are {len(lines) - 4} more."]
+    return GaitfastError("\n  ".join([f"{source} has no walk that is long enough.", *shown]))

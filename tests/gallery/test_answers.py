@@ -14,3 +14,7 @@ def test_of_two_people_in_view_at_once_only_the_better_match_keeps_a_name():
         answer(0, 9, None, 0.1),
     ]
     assert [each.name for each in one_place_each(answers)] == [None, "Ann", "Bob", "Ann", None]
+
+
+def test_someone_called_unknown_doesnt_pass_for_a_stranger():
+    assert answer(0, 1, None, 0.1).verdict == "unknown" != answer(0, 1, "unknown", 0.9).verdict

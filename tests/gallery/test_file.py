@@ -6,6 +6,8 @@ import shutil
 import signal
 import sqlite3
 import struct
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -15,8 +17,15 @@ import pytest
 
 from gaitfast.errors import GaitfastError
 from gaitfast.gallery import file
-from gaitfast.gallery.file import EnrolledWalk, Person, add_walks, list_people, read_walks, remove_person
-from gaitfast.gallery.names import clean_name, shown
+from gaitfast.gallery.file import (
+    EnrolledWalk,
+    Person,
+    add_walks,
+    clean_name,
+    list_people,
+    read_walks,
+    remove_person,
+)
 
 MODEL = "ab" * 32
 FIXTURE = Path(__file__).with_name("gallery-version-1.sqlite")
@@ -47,10 +56,17 @@ def test_walks_add_up_but_never_double(gallery):
 
 def test_a_gallery_that_has_one_walk_under_two_names_still_works(gallery):
     twice = walk("Ann")._replace(name="Cy")
-    with file.transaction(gallery, write=True) as database:
+    with file._transaction(gallery, write=True) as database:
         file._insert(database, MODEL, [twice])
     assert add_walks(gallery, MODEL, [twice, walk("Cy")]) == [walk("Cy")]
     assert remove_person(gallery, "Cy") == 2
+
+
+def test_listing_loads_neither_torch_nor_ffmpeg(gallery):
+    command = [sys.executable, "-X", "importtime", "-m", "gaitfast", "gallery", "list", gallery]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "Ann" in done.stdout and "sqlite3" in loaded and not loaded & {"torch", "av", "cv2"}
 
 
 def test_only_its_owner_can_read_it(gallery, tmp_path):
@@ -218,4 +234,3 @@ def test_a_name_is_one_line_of_text(name):
 
 def test_one_spelling_of_each_name():
     assert clean_name(" Zoe\u0308 ") == "Zoë"
-    assert shown(None) != shown("unknown")

@@ -12,7 +12,7 @@ from gaitfast.data import read_walk
 from gaitfast.errors import GaitfastError
 from gaitfast.gallery import enroll, identify, list_people, remove_person
 from gaitfast.gallery.file import read_walks
-from gaitfast.gallery.model import Model
+from gaitfast.gallery.tracks import WalkModel
 from gaitfast.video import VideoOptions, read_frames
 from tests import toy
 from tests.video.scenes import Walk, backdrop, film, pictures, write_video
@@ -76,7 +76,7 @@ def test_from_videos_to_a_name_on_the_command_line(gaitfast, run, gallery, video
 def test_silhouettes_get_the_feature_of_their_store(method, content, trained, gallery, silhouettes):
     run, walk = trained(method, content), read_walk(silhouettes(ANN))
     enroll(run, gallery, "Ann", silhouettes(ANN))
-    recogniser = Model(run).recogniser
+    recogniser = WalkModel(run).recogniser
     stream = recogniser.stream()
     stream.push(walk.frames, walk.frames[:, 0])
     [enrolled] = read_walks(gallery)

@@ -9,8 +9,7 @@ import torch
 from gaitfast.errors import GaitfastError
 from gaitfast.gallery import GaitStream, Identifier, enroll, identify
 from gaitfast.gallery.file import read_walks
-from gaitfast.gallery.model import Model
-from gaitfast.gallery.tracks import Track
+from gaitfast.gallery.tracks import Track, WalkModel
 from gaitfast.video import Sighting, read_frames
 from tests.video.scenes import Walk, backdrop, pictures, write_video
 
@@ -19,7 +18,7 @@ from tests.video.scenes import Walk, backdrop, pictures, write_video
     ("method", "content"), [("gaitnet", "masks"), ("gaitnet", "colour"), ("mvgsr", "masks")]
 )
 def test_a_running_feature_ends_as_the_stores(method, content, trained, stores):
-    model, store = Model(trained(method, content)), stores[content]
+    model, store = WalkModel(trained(method, content)), stores[content]
     track = Track(1, model)
     for frame, (crop, mask) in enumerate(zip(store.frames(7), store.masks(7), strict=True)):
         track.add(Sighting(1, frame, frame / 20, (0, 0, 1, 1), crop, mask, None))
@@ -41,7 +40,7 @@ def test_pushed_frames_give_the_feature_and_the_answer_of_the_file(run, trained,
     torch.testing.assert_close(track.feature(), torch.tensor(np.frombuffer(enrolled.feature, "<f4")))
     assert identifier.answer(track).name == "Ann" and track.usable == enrolled.frames
     with pytest.raises(GaitfastError, match="another model"):
-        identifier.answer(Track(1, Model(trained("mvgsr"))))
+        identifier.answer(Track(1, WalkModel(trained("mvgsr"))))
 
 
 def test_a_finished_track_is_released(run):

@@ -10,8 +10,14 @@ from scipy import stats
 from gaitfast.errors import GaitfastError
 from gaitfast.evaluation.calibration import Calibration, Strangers, _compare, _landmarks, familiarity
 from gaitfast.gallery.file import EnrolledWalk
-from gaitfast.gallery.roster import Roster
-from gaitfast.gallery.threshold import CONFIDENCE, choose_threshold, fisher_z, smallest_rate, upper_bound
+from gaitfast.gallery.threshold import (
+    CONFIDENCE,
+    Roster,
+    choose_threshold,
+    fisher_z,
+    smallest_rate,
+    upper_bound,
+)
 
 COSINE = SimpleNamespace(
     device="cpu", unseen_look_alike=False, similarity=lambda probes, gallery: probes @ gallery.T
