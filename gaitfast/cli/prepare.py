@@ -88,7 +88,7 @@ def _masks_and_video(
 ) -> tuple[str | None, "VideoOptions | None"]:
     """`--masks` names a tree of masks, which `prepare` pairs itself, or something for `gaitfast.video`."""
     if (masks, background, weights, frame_rate) == ("auto", None, None, _FRAME_RATE):
-        return None, None  # and silhouettes are spared its import
+        return None, None
     from gaitfast.video.options import METHODS, VIDEO_SUFFIXES, VideoOptions
 
     video = VideoOptions(masks, background, weights, frame_rate, device)

@@ -115,7 +115,9 @@ class _Lzma(io.RawIOBase):
                     return 0
                 self._lzma = self._decompressor()
             elif self._lzma.needs_input and not self._pending:
-                self._pending = _read_some(self._file)
+                self._pending = self._file.read(_CHUNK)
+                if not self._pending:
+                    raise EOFError("its data end too early")
             try:
                 data, self._pending = self._lzma.decompress(self._pending, len(buffer)), b""
             except lzma.LZMAError as error:
@@ -244,12 +246,6 @@ def _pax_records(data: bytes) -> dict[bytes, bytes]:
     while (match := _PAX_RECORD.match(data, start)) and (start := start + int(match[1])) > match.end():
         records[match[2]] = data[match.end() : start - 1]
     return records
-
-
-def _read_some(file: IO[bytes]) -> bytes:
-    if data := file.read(_CHUNK):
-        return data
-    raise EOFError("its data end too early")
 
 
 def _past(what: str, limit: int) -> str:

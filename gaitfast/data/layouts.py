@@ -171,6 +171,7 @@ def label(entries: Iterable[Entry], layouts: Sequence[Layout]) -> Labelled:
 
     ranked = sorted(fits, key=merit, reverse=True)
     best, doubt = ranked[0], ""
+    # Of equal fits, one whose subjects are plainly something else gives way to the next.
     for key in (key for key in ranked if merit(key)[0] == merit(ranked[0])[0]):
         cause, is_wrong = _doubt(layouts[key[0]], fits[key])
         best, doubt = (best, doubt or cause) if cause else (key, "")
@@ -294,8 +295,9 @@ def _readings(entries: Sequence[Entry], depth: int | None) -> list[str]:
     top = varied.index(True) if any(varied) else len(levels)
     nearby = range(max(min(top, len(levels) - 3), 0), len(levels))
     places = [at for at in nearby if meanings[at] == "subjects"] or [at for at in nearby if not meanings[at]]
-    found = []
+    places = [at for at in places if all(_meaning([name]) != "groups" for name in {*levels[at]})]
     places.sort(key=lambda at: not varied[at])
+    found = []
     for at in dict.fromkeys(places + ([len(levels) - depth] if depth else [])):
         below = range(at + 1, len(levels))
         named = (n for n in below if meanings[n] in ("angles", "views"))

@@ -29,14 +29,11 @@ from gaitfast.imaging.images import CORRUPT, IMAGE_STARTS, IMAGE_SUFFIXES
 from gaitfast.imaging.limits import check_length, read_file, too_large
 from gaitfast.imaging.skips import Skip
 
+Parts = tuple[str, ...]
 Read = Callable[[], bytes]
 
 RECORD = struct.Struct("<II")  # lengths of an image's name and data, which follow it in a pack
 CHUNK = 2**20
-
-
-Parts = tuple[str, ...]
-
 TABLE_SUFFIXES = (".csv", ".tsv")
 _EXAMPLES = 4
 

@@ -29,7 +29,6 @@ Radii = tuple[float, float, float]
 _CORNERS = 16  # of each part's outline
 _SUBPIXEL_BITS = 4
 
-
 VIEWS = tuple(f"{degrees:03d}" for degrees in range(0, 181, 18))
 FRAME_RATE = 20
 _SCENE = (128, 112, 3)
@@ -106,6 +105,8 @@ def render_walk(
     """Yields an RGB frame, uint8 `[H, W, 3]`, and its soft mask, uint8 `[H, W]`, for each moment.
 
     Args:
+        walker: the build and the way of walking, such as `Walker.random(rng)`.
+        outfit: the clothes, such as `Outfit.random(rng)`.
         view: degrees, as in CASIA-B: 0 faces the camera, 90 walks to the left, 180 walks away.
         times: `[T]`, seconds.
         background: uint8 `[H, W, 3]`.

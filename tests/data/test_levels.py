@@ -108,6 +108,12 @@ def test_groups_of_any_name_never_become_the_subjects():
             walks(tree, "")
 
 
+def test_probes_without_a_subject_are_not_offered_as_one():
+    with pytest.raises(GaitfastError, match="--include train") as error:
+        walks("train/00001,00002/a test/probe/b test/gallery/00001/c", "")
+    assert "skip/subject" not in str(error.value)
+
+
 def test_numbers_that_training_and_test_subjects_share_are_a_choice():
     tree = "train/00001,00002/a/0 test/00001,00002/b/0"
     for levels in (None, "subject/condition/view"):

@@ -31,8 +31,6 @@ FOLDER_LAYOUTS = (
     ),
     Layout("session1/001_01 (FVG)", videos.FVG, videos.FVG_CONDITION, "000"),
 )
-
-
 GEI_LAYOUTS = (
     Layout(
         "001-nm-01-090.png (CASIA-B)",

@@ -30,8 +30,6 @@ MASKS_COLUMN = "masks"
 
 _DELIMITERS = ",;\t|"
 _MAX_TITLE_LINES = 20  # above the header
-
-
 _WINDOWS_DRIVE = re.compile(r"[a-z]:/", re.IGNORECASE)
 
 

@@ -20,8 +20,6 @@ from gaitfast.imaging.walks import AlignedWalk
 
 PICTURE_READERS = {"gei": images.GEIS, "image": images.FACES}
 _WALK_READERS = (videos.READER, opengait.READER, images.FOLDERS)
-
-
 _LABELS = ("", "", "")
 
 
