@@ -20,8 +20,8 @@ lstm::Variables read_variables(const Addresses& addresses, const lstm::Args& arg
 }
 
 void run_lstm(Runtime runtime, std::array<int64_t, 6> sizes, bool in_bfloat16, const Addresses& values,
-              const Addresses& gradients, Address lengths, Address labels, Address step_weights, Address loss,
-              Address feature, Address feature_gradient) {
+              const Addresses& gradients, Address lengths, Address dropout, Address labels,
+              Address step_weights, Address loss, Address feature, Address feature_gradient) {
   lstm::Args args{};
   args.clips = sizes[0], args.frames = sizes[1], args.inputs = sizes[2];
   args.hidden = sizes[3], args.layers = sizes[4], args.classes = sizes[5];
@@ -32,7 +32,7 @@ void run_lstm(Runtime runtime, std::array<int64_t, 6> sizes, bool in_bfloat16, c
   args.values = read_variables(values, args, layers);
   args.gradients = read_variables(gradients, args, layer_gradients);
   args.labels = pointer<int64_t>(labels), args.step_weights = pointer<float>(step_weights);
-  args.loss = pointer<float>(loss);
+  args.dropout = pointer<float>(dropout), args.loss = pointer<float>(loss);
   args.feature = pointer<float>(feature), args.feature_gradient = pointer<float>(feature_gradient);
   dispatch(runtime.isa, [&](auto isa) { lstm::run<isa.value>(args, runtime.threads); });
 }
@@ -42,8 +42,9 @@ void run_lstm(Runtime runtime, std::array<int64_t, 6> sizes, bool in_bfloat16, c
 void bind_lstm(py::module_& module) {
   using py::arg;
   module.def("lstm", run_lstm, arg("runtime"), arg("sizes"), arg("in_bfloat16"), arg("values"),
-             arg("gradients"), arg("lengths") = 0, arg("labels") = 0, arg("step_weights") = 0,
-             arg("loss") = 0, arg("feature") = 0, arg("feature_gradient") = 0, ReleaseGil());
+             arg("gradients"), arg("lengths") = 0, arg("dropout") = 0, arg("labels") = 0,
+             arg("step_weights") = 0, arg("loss") = 0, arg("feature") = 0, arg("feature_gradient") = 0,
+             ReleaseGil());
 }
 
 }  // namespace gaitfast

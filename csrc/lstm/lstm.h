@@ -36,6 +36,8 @@ struct Args {
   const Wave* waves;  // none has more clips or rows than the first
   int64_t wave_count;
 
+  const float* dropout;  // [layers − 1, frames, clips, hidden], factors of the later layers' inputs; or null
+
   Variables values;     // only read
   Variables gradients;  // overwritten, unless `features` is null
 

@@ -18,6 +18,11 @@ GAITFAST_INLINE Vec multiply_add(Vec sum, const Bf16Pair* a, const Bf16Pair* b) 
 }
 #endif
 
+// The convolutions' tile: as many rows of two vectors as leave room for operands.
+constexpr int kTileRows = kRegisters == 32 ? 8 : 6;
+constexpr int kPanelVecs = 2;
+constexpr int kPanel = kPanelVecs * kLanes;
+
 // Rows × (Vecs · kLanes) sums. They stay in registers if Rows · Vecs + Vecs + 1 <= kRegisters, and hide the
 // latency of two multiply-add units from about 10 sums up.
 template <int Rows, int Vecs>

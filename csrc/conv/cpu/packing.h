@@ -1,8 +1,8 @@
 // Moves weights between PyTorch's order, where the 16 taps are adjacent, and panels, where channels are.
 #pragma once
 
-#include "conv/cpu/matmul.h"
 #include "conv/engine.h"
+#include "simd/gemm.h"
 
 namespace gaitfast::GAITFAST_ISA {
 

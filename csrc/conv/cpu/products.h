@@ -4,7 +4,6 @@
 // multiplying. So the first block of rows evaluates them in registers and leaves them in cache for the rest.
 #pragma once
 
-#include "conv/cpu/matmul.h"
 #include "simd/gemm.h"
 
 namespace gaitfast::GAITFAST_ISA {

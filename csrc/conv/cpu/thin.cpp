@@ -1,8 +1,8 @@
 // Layers with few fine channels, in the direct form. A coarse pixel's patch is the [fine channel][4][4]
 // pixels that it touches, and each pass is one product of patches, coarse pixels and weights.
 #include "conv/cpu/lanes.h"
-#include "conv/cpu/matmul.h"
 #include "conv/cpu/plans.h"
+#include "matmul/cpu/product.h"
 
 namespace gaitfast::GAITFAST_ISA {
 namespace {
@@ -19,7 +19,8 @@ int64_t padded_channels(const ConvShape& shape) { return round_up(shape.coarse_c
 int64_t band_rows(const ConvShape& shape) { return max<int64_t>(8, kBandPixels / shape.width); }
 
 // Going up the weights stay as they are. Going down they are transposed, to [patch][padded coarse channels].
-void pack(const ConvShape& shape, const Team& team, const float* weight, Direction direction, float* packed) {
+void pack_weights(const ConvShape& shape, const Team& team, const float* weight, Direction direction,
+                  float* packed) {
   const int64_t patch = patch_floats(shape), channels = padded_channels(shape);
   const Range mine = team.split(channels);
   for (int64_t c = mine.begin; c < mine.end; ++c) {
@@ -29,6 +30,11 @@ void pack(const ConvShape& shape, const Team& team, const float* weight, Directi
     }
   }
   team.barrier();
+}
+
+// The `count` coarse pixels after those from `coarse` on.
+Bounded next_pixels(float* coarse, int64_t count, int64_t channels) {
+  return {{coarse + count * channels, channels}, count, channels};
 }
 
 // Sums the overlapping patches of coarse rows `above` and `below` into fine row `y`.
@@ -63,7 +69,7 @@ void up_band(const ConvShape& shape, const ConvPass& pass, int64_t image, Range 
   float *activated = memory, *zeros = activated + kPixels * padded, *patches = zeros + row_floats;
   __builtin_memset(zeros, 0, row_floats * sizeof(float));
   const int64_t top = max<int64_t>(rows.begin - 1, 0), pixels = (rows.end - top) * shape.width;
-  const float* coarse = pass.coarse + (image * shape.height + top) * shape.width * channels;
+  float* coarse = pass.coarse + (image * shape.height + top) * shape.width * channels;
   for (int64_t first = 0; first < pixels; first += kPixels, coarse += kPixels * channels) {
     const int64_t count = min(kPixels, pixels - first);
     for (int64_t c = 0; pass.activation && c < channels; c += kLanes) {
@@ -71,9 +77,15 @@ void up_band(const ConvShape& shape, const ConvPass& pass, int64_t image, Range 
       for (int64_t i = 0; i < count; ++i)
         store(activated + i * padded + c, access.read(coarse + i * channels));
     }
-    multiply({count, patch, channels, pass.activation ? activated : coarse,
-              pass.activation ? padded : channels, 1, pass.packed, patch, patches + first * patch, patch,
-              false, coarse + count * channels, count * channels});
+    multiply({{count, patch, channels},
+              pass.activation ? activated : coarse,
+              pass.activation ? padded : channels,
+              1,
+              pass.packed,
+              patch,
+              {patches + first * patch, patch},
+              false,
+              next_pixels(coarse, count, channels)});
   }
   const auto row = [&](int64_t y) {
     return y < 0 || y == shape.height ? zeros : patches + (y - top) * row_floats;
@@ -131,8 +143,16 @@ void down(const ConvShape& shape, const Team& team, const ConvPass& pass) {
     const int64_t count = min(kPixels, mine.end - first);
     read_patches(shape, pass.fine, first, count, patches);
     float* coarse = pass.coarse + first * channels;
-    multiply({count, channels, patch, patches, patch, 1, pass.packed, padded, is_direct ? coarse : sums,
-              is_direct ? channels : padded, false, coarse + count * channels, count * channels});
+    const Matrix out = is_direct ? Matrix{coarse, channels} : Matrix{sums, padded};
+    multiply({{count, channels, patch},
+              patches,
+              patch,
+              1,
+              pass.packed,
+              padded,
+              out,
+              false,
+              next_pixels(coarse, count, channels)});
     for (int64_t c = 0; !is_direct && c < channels; c += kLanes) {
       const ChannelLanes lanes(c, channels);
       const CoarseAccess access(pass, lanes);
@@ -152,9 +172,16 @@ void add_gradient(const ConvShape& shape, const Team& team, const ConvPass& pass
   for (int64_t first = 0; first < pixels; first += 2 * kPixels) {
     const int64_t count = min(2 * kPixels, pixels - first);
     read_patches(shape, pass.fine, first, count, team.own);
-    multiply({mine.end - mine.begin, patch, count, pass.coarse + first * channels + mine.begin, 1, channels,
-              team.own, patch, pass.packed + mine.begin * patch, patch, true,
-              pass.coarse + (first + count) * channels, count * channels});
+    float* coarse = pass.coarse + first * channels;
+    multiply({{size_of(mine), patch, count},
+              coarse + mine.begin,
+              1,
+              channels,
+              team.own,
+              patch,
+              {pass.packed + mine.begin * patch, patch},
+              true,
+              next_pixels(coarse, count, channels)});
   }
   team.barrier();
 }
@@ -173,7 +200,7 @@ ConvPlan plan_thin(const ConvShape& shape) {
           max<int64_t>(1, kBandPixels / (shape.height * shape.width)),
           padded_channels(shape) * patch_floats(shape),
           {0, kPixels * padded_channels(shape) + patches * patch_floats(shape)},
-          pack,
+          pack_weights,
           up,
           down,
           add_gradient,

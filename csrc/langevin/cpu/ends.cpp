@@ -1,6 +1,7 @@
 #include "langevin/ends.h"
 
 #include "conv/cpu/packing.h"
+#include "matmul/cpu/product.h"
 #include "simd/math.h"
 
 namespace gaitfast {
@@ -32,10 +33,20 @@ void project(const Layout& layout, const Team& team, const float* packed, int64_
   const Range mine = team.split(kTaps * layout.panels);
   for (int64_t job = mine.begin; job < mine.end; ++job) {
     const int64_t pixel = job / layout.panels, column = job % layout.panels * kPanel;
-    multiply({chains, min<int64_t>(kPanel, layout.columns - column), layout.depth,
-              from.data + pixel * from.pixel, from.chain, 1, packed + job * layout.panel_floats, kPanel,
-              to.data + pixel * to.pixel + column, to.chain, false, packed + (job + 1) * layout.panel_floats,
-              chains > kTileRows ? layout.panel_floats : 0});
+    const Shape shape{chains, min<int64_t>(kPanel, layout.columns - column), layout.depth};
+    const float* panel = packed + job * layout.panel_floats;
+    const Bounded next{{const_cast<float*>(panel) + layout.panel_floats, kPanel},
+                       chains > kTileRows ? layout.depth : 0,
+                       kPanel};
+    multiply({shape,
+              from.data + pixel * from.pixel,
+              from.chain,
+              1,
+              panel,
+              kPanel,
+              {to.data + pixel * to.pixel + column, to.chain},
+              false,
+              next});
   }
   team.barrier();
 }

@@ -1,7 +1,7 @@
 // The cross-entropy of one row of logits.
 #pragma once
 
-#include "lstm/cpu/matrix.h"
+#include "matmul/cpu/matrix.h"
 #include "simd/math.h"
 
 namespace gaitfast::GAITFAST_ISA {

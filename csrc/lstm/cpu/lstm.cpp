@@ -77,7 +77,24 @@ struct Pass {
     });
   }
 
-  Matrix inputs(int64_t layer) const { return layer ? space.layer(layer - 1).outputs : space.features; }
+  // Multiplies by the dropout factors of `layer`'s inputs.
+  void drop(int64_t layer, Matrix from, Matrix to) const {
+    share_units([&](int64_t clip, Lanes lanes) {
+      for (int64_t step = 0; step < wave.lengths[clip]; ++step) {
+        const int64_t row = wave.starts[step] + clip;
+        const int64_t frame = ((layer - 1) * args.frames + step) * args.clips + wave.members[clip];
+        lanes.set(to[row], lanes.get(from[row]) * lanes.get(args.dropout + frame * hidden));
+      }
+    });
+  }
+
+  Matrix prepare_inputs(int64_t layer) const {
+    if (!layer) return space.features;
+    if (!args.dropout) return space.layer(layer - 1).outputs;
+    drop(layer, space.layer(layer - 1).outputs, space.dropped);
+    return space.dropped;
+  }
+
   int64_t input_size(int64_t layer) const { return layer ? hidden : args.inputs; }
 
   Recurrence<Operand> recurrence(int64_t layer) const {
@@ -86,7 +103,7 @@ struct Pass {
 
   void forward(int64_t layer) const {
     const int64_t size = input_size(layer);
-    multiply<Operand>(team, along(inputs(layer)), along({args.values.layers[layer].weight_ih, size}),
+    multiply<Operand>(team, along(prepare_inputs(layer)), along({args.values.layers[layer].weight_ih, size}),
                       space.layer(layer).gates, {rows, 4 * hidden, size}, false);
     recurrence(layer).forward(team);
   }
@@ -95,13 +112,14 @@ struct Pass {
     const Matrix earlier_outputs = space.means, gates = space.layer(layer).gates;
     recurrence(layer).backward(team, space.output_gradients, earlier_outputs, space.carried);
 
+    const Matrix inputs = prepare_inputs(layer);
     const Layer& gradients = args.gradients.layers[layer];
     const int64_t size = input_size(layer), second = wave.starts[1];
     multiply<Operand>(team, along(gates), down({args.values.layers[layer].weight_ih, size}),
                       layer ? space.output_gradients : space.feature_gradients, {rows, size, 4 * hidden},
                       false);
-    multiply<Operand>(team, down(gates), down(inputs(layer)), {gradients.weight_ih, size},
-                      {4 * hidden, size, rows}, adds);
+    multiply<Operand>(team, down(gates), down(inputs), {gradients.weight_ih, size}, {4 * hidden, size, rows},
+                      adds);
     if (rows > second) {
       multiply<Operand>(team, down(gates.from(second)), down(earlier_outputs.from(second)),
                         {gradients.weight_hh, hidden}, {4 * hidden, hidden, rows - second}, adds);
@@ -112,6 +130,7 @@ struct Pass {
     const Range mine = sum_columns(team, gates, rows, 4 * hidden, gradients.bias_ih, adds);
     for_each_vector(mine, [&](Lanes lanes) { lanes.set(gradients.bias_hh, lanes.get(gradients.bias_ih)); });
     team.barrier();
+    if (layer && args.dropout) drop(layer, space.output_gradients, space.output_gradients);
   }
 
   void average_outputs() const {

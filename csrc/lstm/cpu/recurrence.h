@@ -4,8 +4,8 @@
 // hidden units, whose weights then stay in that core's cache, and meet after every step.
 #pragma once
 
-#include "lstm/cpu/product.h"
 #include "lstm/lstm.h"
+#include "matmul/cpu/product.h"
 #include "simd/math.h"
 
 namespace gaitfast::GAITFAST_ISA {
@@ -78,8 +78,8 @@ struct RecurrentWeights {
     for_each_depth_block<Operand>(depth(), [&](Range block) {
       const Matrix packed = pack_left<Operand>({left, Depth::along_rows}, {0, rows}, block, buffer);
       for_each_panel_of(block, next, [&](Range columns, float* panel) {
-        multiply_panel<Operand>(
-            {packed, panel, out.from(0, columns.begin), rows, size_of(columns), size_of(block), true, {}});
+        multiply_packed<Operand>(packed, panel, out.from(0, columns.begin),
+                                 {rows, size_of(columns), size_of(block)}, true);
       });
     });
   }
@@ -140,7 +140,8 @@ struct Recurrence {
   // Calls `work(this member's weights, step, clips)` for each step in turn.
   template <typename Work>
   GAITFAST_INLINE void walk(const Team& team, bool is_forward, const Work& work) const {
-    constexpr int64_t kClipsAtOnce = 8 * kTileRows;  // their gates are still in the cache after the product
+    constexpr int64_t kClipsAtOnce =
+        8 * kWideTileRows;  // their gates are still in the cache after the product
     const int slices = slice_count<Operand>(team.size, wave.clips, hidden), groups = team.size / slices;
     const Range units = part_of(hidden, team.rank % slices, slices, kLanes);
     const RecurrentWeights<Operand> weights{

@@ -12,6 +12,7 @@ class Workspace {
   Matrix features, feature_gradients;
   Matrix output_gradients;  // of the layer that the backward pass has reached
   Matrix means;             // of the last layer's outputs; later, any layer's outputs of one step earlier
+  Matrix dropped;           // the inputs of the layer at hand, after dropout
   Matrix carried;           // a row for each clip
   Matrix logits;            // `logit_rows` rows
   int64_t logit_rows;
@@ -30,6 +31,7 @@ class Workspace {
     feature_gradients = take(learns ? rows : 0, args.inputs);
     output_gradients = take(learns ? rows : 0, hidden);
     means = take(learns || args.classes ? rows : 0, hidden);
+    dropped = take(args.dropout ? rows : 0, hidden);
     carried = take(wave.clips, hidden);
     logits = take(logit_rows, args.classes);
     losses = take(1, rows).data;

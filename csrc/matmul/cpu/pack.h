@@ -2,7 +2,7 @@
 // that holds two steps of a product's depth. Either takes 32 bits, so vectors of both are moved as `Vec`.
 #pragma once
 
-#include "lstm/cpu/matrix.h"
+#include "matmul/cpu/matrix.h"
 #include "simd/bfloat16.h"
 #include "simd/gemm.h"
 #include "simd/transpose.h"
