@@ -28,8 +28,9 @@ void gaitfast::bind_langevin(py::module_& module) {
         return GeneratorLayer{pointer<const float>(weight), channels, activation};
       }));
   py::class_<View>(module, "View")
-      .def(py::init([](std::vector<GeneratorLayer> layers, int squash, Images targets, Images mask) {
-        return View{std::move(layers), static_cast<Squash>(squash), targets, mask};
+      .def(py::init([](std::vector<GeneratorLayer> layers, int64_t height, int64_t width, bool is_dense,
+                       int squash, Images targets, Images mask) {
+        return View{std::move(layers), height, width, is_dense, static_cast<Squash>(squash), targets, mask};
       }));
   module.def("langevin",
              [](Runtime runtime, const std::vector<View>& views, Address z, Address ids, int64_t count,

@@ -15,6 +15,8 @@ struct GeneratorLayer {
 
 struct View {
   std::vector<GeneratorLayer> layers;
+  int64_t height, width;  // of the first layer's image
+  bool is_dense;  // the first layer is laid out as a Dense. Otherwise it is a Projection, and makes 4×4.
   Squash squash;
   Images targets, mask;  // an image for each chain; `mask.data` may be null
 };

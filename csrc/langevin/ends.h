@@ -29,12 +29,31 @@ template <Isa>
 void project_down(const Projection&, const Team&, const float* packed, int64_t chains, const float* image,
                   float* shares);
 
+// A first layer that makes an image of any size. Its activation's vectors have a value for each feature.
+struct Dense {
+  int64_t components, features;  // a feature is a [pixel][channel]
+  const float* weight;           // [features][components]
+  Activation activation;
+};
+
+// What these two need of a thread's own memory. A whole team calls them, and they end with a barrier.
+template <Isa>
+int64_t dense_own_floats();
+
+// From `z` to `sums`, and with the activation to `image`: both [chains][features].
+template <Isa>
+void dense_up(const Dense&, const Team&, int64_t chains, float* z, float* sums, float* image);
+
+// From the gradient of `image` to that of z. It uses up the `sums`.
+template <Isa>
+void dense_down(const Dense&, const Team&, int64_t chains, const float* image, float* sums, float* z);
+
 enum class Squash { none, sigmoid, tanh };
 
-// Rows of one square image, which holds the last layer's output without its bias.
+// Rows of one image, which holds the last layer's output without its bias.
 struct Residual {
   Images image, target, mask;  // `mask.data` may be null
-  int64_t channels, side;
+  int64_t channels, width;
   Range rows;
   const float* bias;  // or null
   Squash squash;

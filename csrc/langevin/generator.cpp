@@ -7,7 +7,7 @@
 namespace gaitfast {
 namespace {
 
-int64_t side_of(size_t layer) { return int64_t{4} << layer; }
+constexpr Activation kIdentity{1, nullptr, nullptr, nullptr, nullptr};
 
 // Adds a guard's gap and `floats` to `*used`, in whole cache lines, and returns where the floats start.
 int64_t reserve(int64_t* used, int64_t floats) {
@@ -24,13 +24,18 @@ Images image_at(Images images, int64_t index) {
 }  // namespace
 
 Generator::Generator(Isa isa, const View& view, const Chains& chains, int64_t block)
-    : isa_(isa), view_(view), chains_(chains), projection_{chains.components, view.layers[0].channels} {
+    : isa_(isa),
+      view_(view),
+      chains_(chains),
+      projection_{chains.components, view.layers[0].channels},
+      dense_{chains.components, view.height * view.width * view.layers[0].channels, view.layers[0].weight,
+             view.layers[0].activation} {
   // The start of the shared memory holds, in turn, the latents, the engine's work and the gradient's shares.
   int64_t transient = kTaps * block * chains.components, images = block;
   for (size_t layer = 0; layer + 1 < view.layers.size(); ++layer) {
-    const int64_t side = side_of(layer);
+    const int64_t height = view.height << layer, width = view.width << layer;
     const ConvShape shape{
-        view.layers[layer].channels, view.layers[layer + 1].channels, side, side, 2 * side, 2 * side};
+        view.layers[layer].channels, view.layers[layer + 1].channels, height, width, 2 * height, 2 * width};
     ConvPlan plan =
         dispatch(isa, [&](auto tag) { return plan_conv<tag.value>(shape, images, chains.allow_bfloat16); });
     if (2 * images > 3 * plan.images_per_pass) images = plan.images_per_pass;  // else spare a short pass
@@ -44,7 +49,13 @@ Generator::Generator(Isa isa, const View& view, const Chains& chains, int64_t bl
     offsets_.push_back({reserve(&packed_floats_, weights), reserve(&packed_floats_, weights),
                         reserve(&memory_.shared_floats, output)});
   };
-  add_layer(projection_.packed_floats(), block * kTaps * projection_.channels);
+  if (view.is_dense) {
+    add_layer(0, 2 * block * dense_.features);  // the sums, then the image
+    const int64_t own = dispatch(isa, [](auto tag) { return dense_own_floats<tag.value>(); });
+    memory_.own_floats = std::max(memory_.own_floats, own);
+  } else {
+    add_layer(projection_.packed_floats(), block * dense_.features);
+  }
   for (const ConvPlan& plan : plans_)
     add_layer(plan.packed_floats, plan.images_per_pass * plan.shape.fine_floats());
 }
@@ -52,10 +63,10 @@ Generator::Generator(Isa isa, const View& view, const Chains& chains, int64_t bl
 bool Generator::observes(int64_t chain) const {
   const Images mask = image_at(view_.mask, chain);
   if (!mask.data) return true;
-  const int64_t side = side_of(plans_.size());
+  const int64_t height = view_.height << plans_.size(), width = view_.width << plans_.size();
   for (int64_t c = 0; c < (mask.channel ? view_.layers.back().channels : 1); ++c) {
-    for (int64_t y = 0; y < (mask.row ? side : 1); ++y) {
-      for (int64_t x = 0; x < (mask.column ? side : 1); ++x) {
+    for (int64_t y = 0; y < (mask.row ? height : 1); ++y) {
+      for (int64_t x = 0; x < (mask.column ? width : 1); ++x) {
         if (mask.data[c * mask.channel + y * mask.row + x * mask.column] != 0) return true;
       }
     }
@@ -64,7 +75,7 @@ bool Generator::observes(int64_t chain) const {
 }
 
 void Generator::pack(const Team& team, float* packed) const {
-  for (size_t layer = 0; layer < offsets_.size(); ++layer) {
+  for (size_t layer = view_.is_dense; layer < offsets_.size(); ++layer) {
     const float* weight = view_.layers[layer].weight;
     for (const Direction direction : {Direction::up, Direction::down}) {
       float* to = packed + (direction == Direction::up ? offsets_[layer].up : offsets_[layer].down);
@@ -88,16 +99,22 @@ void Generator::gradient(const Team& team, float* packed, const int64_t* members
     std::copy_n(chains_.z + members[i] * components, components, team.shared + i * components);
   }
   team.barrier();
-  float* image = team.shared + offsets_[0].output;
+  float *sums = team.shared + offsets_[0].output,
+        *image = sums + (view_.is_dense ? count * dense_.features : 0);
   dispatch(isa_, [&](auto tag) {
-    project_up<tag.value>(projection_, team, packed + offsets_[0].up, count, team.shared, image);
-    backpropagate(team, packed, 0, members, count, Images::channels_last(image, projection_.channels, 4, 4));
-    project_down<tag.value>(projection_, team, packed + offsets_[0].down, count, image, team.shared);
+    view_.is_dense
+        ? dense_up<tag.value>(dense_, team, count, team.shared, sums, image)
+        : project_up<tag.value>(projection_, team, packed + offsets_[0].up, count, team.shared, image);
+    backpropagate(team, packed, 0, members, count,
+                  Images::channels_last(image, projection_.channels, view_.height, view_.width));
+    view_.is_dense
+        ? dense_down<tag.value>(dense_, team, count, image, sums, team.shared)
+        : project_down<tag.value>(projection_, team, packed + offsets_[0].down, count, image, team.shared);
   });
   for (int64_t i = mine.begin; i < mine.end; ++i) {
     float* gradient = gradients + (members[i] - first) * components;
     std::fill_n(gradient, components, 0.f);
-    for (int pixel = 0; pixel < kTaps; ++pixel) {
+    for (int pixel = 0; pixel < (view_.is_dense ? 1 : kTaps); ++pixel) {
       const float* share = team.shared + (pixel * count + i) * components;
       for (int64_t j = 0; j < components; ++j) gradient[j] += share[j];
     }
@@ -115,17 +132,17 @@ void Generator::guard_outputs(const Team& team, bool is_on) const {
 void Generator::backpropagate(const Team& team, float* packed, size_t layer, const int64_t* members,
                               int64_t count, Images output) const {
   const GeneratorLayer& source = view_.layers[layer];
+  const Activation& activation = layer == 0 && view_.is_dense ? kIdentity : source.activation;
   if (layer == plans_.size()) {
-    const int64_t side = side_of(layer);
     const auto precision = static_cast<float>(1 / (chains_.sigma * chains_.sigma));
     for (int64_t i = 0; i < count; ++i) {
       const Residual residual{image_at(output, i),
                               image_at(view_.targets, members[i]),
                               image_at(view_.mask, members[i]),
                               source.channels,
-                              side,
-                              team.split(side),
-                              source.activation.shift,
+                              view_.width << layer,
+                              team.split(view_.height << layer),
+                              activation.shift,
                               view_.squash,
                               precision};
       dispatch(isa_, [&](auto tag) { differentiate<tag.value>(residual); });
@@ -145,7 +162,7 @@ void Generator::backpropagate(const Team& team, float* packed, size_t layer, con
         arrange(part.shared + next.output, shape.fine_channels, shape.fine_height, shape.fine_width),
         packed + next.up,
         nullptr,
-        &source.activation,
+        &activation,
         true};
     plan.up(shape, part, pass);
     backpropagate(part, packed, layer + 1, members + first, pass.images, pass.fine);

@@ -39,7 +39,8 @@ class Generator {
   Isa isa_;
   const View& view_;
   const Chains& chains_;
-  Projection projection_;
+  Projection projection_;  // the first layer is one of these two
+  Dense dense_;
   std::vector<ConvPlan> plans_;  // plans_[i] leads from layer i to layer i + 1
   std::vector<Offsets> offsets_;
   int64_t packed_floats_ = 0;

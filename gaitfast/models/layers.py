@@ -3,6 +3,8 @@
 Each rule looks at the modules that are left. If it can run the first few, it returns their output and number.
 """
 
+from typing import cast
+
 import torch
 from torch import Tensor, nn
 
@@ -10,7 +12,7 @@ from gaitfast.ops.checks import activation_dtypes, is_plain
 from gaitfast.ops.conv import conv_down_activate, convolve, runs_natively
 from gaitfast.ops.generator import follow_with_norm
 from gaitfast.ops.matmul import matmul
-from gaitfast.ops.norm import can_fuse, norm_activate
+from gaitfast.ops.norm import Norm, can_fuse, norm_activate
 
 Outcome = tuple[Tensor, int] | None
 
@@ -25,11 +27,13 @@ def _is_4x4(conv: nn.Conv2d | nn.ConvTranspose2d, x: Tensor, stride: int, paddin
     )
 
 
-def _norm_and_slope(modules: list[nn.Module], channels: int) -> tuple[nn.BatchNorm2d, float] | None:
-    if len(modules) < 2 or not is_plain(modules[1], nn.ReLU, nn.LeakyReLU):
+def _norm_and_slope(modules: list[nn.Module], channels: int) -> tuple[Norm, float] | None:
+    if len(modules) < 2:
         return None
     norm, activation = modules[:2]
-    if not isinstance(norm, nn.BatchNorm2d) or not can_fuse(norm, channels):
+    if not (
+        isinstance(norm, Norm) and is_plain(activation, nn.ReLU, nn.LeakyReLU) and can_fuse(norm, channels)
+    ):
         return None
     return norm, float(activation.negative_slope) if isinstance(activation, nn.LeakyReLU) else 0.0
 
@@ -42,9 +46,10 @@ def _convolution(modules: list[nn.Module], x: Tensor) -> Outcome:
     if not conv.transposed and not torch.is_grad_enabled():
         after = _norm_and_slope(modules[1:], conv.out_channels)
         if after is not None and not after[0].training:
-            return conv_down_activate(
-                x, conv.weight, *follow_with_norm(after[0], None, conv.bias), after[1]
-            ), 3
+            norm, slope = after
+            statistics = cast(tuple[Tensor, Tensor], (norm.running_mean, norm.running_var))
+            scale, shift = follow_with_norm(None, conv.bias, *statistics, norm.weight, norm.bias, norm.eps)
+            return conv_down_activate(x, conv.weight, scale, shift, slope), 3
     return convolve(x, conv.weight, conv.bias, up=conv.transposed, channels_last=True), 1
 
 
@@ -70,14 +75,21 @@ def _linear(modules: list[nn.Module], x: Tensor) -> Outcome:
     return product if linear.bias is None else product + linear.bias, 1
 
 
+def _unnested(module: nn.Module) -> list[nn.Module]:
+    if isinstance(module, nn.Sequential) and is_plain(module, nn.Sequential):
+        return [layer for child in module for layer in _unnested(child)]
+    return [module]
+
+
 def run_layers(layers: nn.Sequential, x: Tensor) -> Tensor:
     """`layers(x)`, on the CPU through our convolutions, products and batch norm fused with its activation.
 
-    Other modules, and any with hooks, run as they are. Images may come back channels last.
+    Nested Sequentials are opened. Other modules, and any with hooks, run as they are. Images may be channels
+    last, both between the layers and in the result.
     """
-    if not (runs_natively(x) and x.dtype in activation_dtypes(x) and is_plain(layers, nn.Sequential)):
+    if not (runs_natively(x) and x.dtype in activation_dtypes(x)):
         return layers(x)
-    modules = list(layers)
+    modules = _unnested(layers)
     while modules:
         for rule in (_convolution, _activated_norm, _projection, _linear):
             if (outcome := rule(modules, x)) is not None:

@@ -11,6 +11,12 @@ INTEGERS = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
 FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 
 
+def _fits(shape: torch.Size, wanted: Sequence[int | str]) -> bool:
+    if len(shape) != len(wanted):
+        return False
+    return all([isinstance(want, str) or want == got for want, got in zip(wanted, shape, strict=True)])
+
+
 def check_tensor(
     name: str,
     tensor: object,
@@ -23,12 +29,7 @@ def check_tensor(
         raise TypeError(f"{name} must be a dense tensor, not {type(tensor).__name__}")
     if tensor.dtype not in dtypes:
         raise TypeError(f"{name} must be {' or '.join(str(dtype) for dtype in dtypes)}, not {tensor.dtype}")
-    if shape is not None and (
-        tensor.dim() != len(shape)
-        or any(
-            not isinstance(want, str) and want != got for want, got in zip(shape, tensor.shape, strict=True)
-        )
-    ):
+    if shape is not None and not _fits(tensor.shape, shape):
         raise ValueError(f"{name} must have shape [{', '.join(map(str, shape))}], not {list(tensor.shape)}")
     if device is not None and tensor.device != device:
         raise ValueError(f"{name} must be on {device}, not {tensor.device}")
@@ -56,10 +57,15 @@ def check_range(name: str, values: Tensor | None, low: int, high: int) -> None:
         )
 
 
-def is_plain(module: nn.Module, *types: type) -> bool:
-    """Whether the module is exactly one of `types`, with nothing attached that changes what it computes."""
-    return type(module) in types and not (
+def is_altered(module: nn.Module) -> bool:
+    """Whether a call of the module may compute something other than its class says."""
+    return (
         torch_private.has_hooks(module)
         or "forward" in module.__dict__
         or torch_private.overrides_functions(torch_private.own_parameters(module))
     )
+
+
+def is_plain(module: nn.Module, *types: type) -> bool:
+    """Whether the module is exactly one of `types`, and not altered."""
+    return type(module) in types and not is_altered(module)

@@ -14,9 +14,50 @@ from torch.nn.grad import conv2d_weight
 
 from gaitfast.ops import backend, reference, torch_private
 from gaitfast.ops.checks import activation_dtypes, check_tensor
-from gaitfast.ops.cpu import conv as cpu
 from gaitfast.ops.cpu import memory
+from gaitfast.ops.native import native
 from gaitfast.ops.registry import register
+
+
+def _dense(images: Tensor) -> Tensor:
+    return images if images.is_contiguous() else images.contiguous(memory_format=torch.channels_last)
+
+
+def _call(coarse: Tensor, fine: Tensor, dtype: torch.dtype) -> Any:
+    sides = [part for side in (coarse, fine) for part in (side.data_ptr(), side.shape, side.is_contiguous())]
+    return native.ConvCall(*sides, dtype == torch.bfloat16)
+
+
+def _launch(
+    x: Tensor, weight: Tensor, bias: Tensor | None, dtype: torch.dtype, out: Tensor, activation: Any = None
+) -> Tensor:
+    """Fills `out`, which is larger than `x` to go up and smaller to go down."""
+    is_up = out.shape[2] > x.shape[2]
+    x, weight, bias = _dense(x), weight.contiguous(), None if bias is None else bias.contiguous()
+    if out.numel():
+        call = _call(x, out, dtype) if is_up else _call(out, x, dtype)
+        bias_address = 0 if bias is None else bias.data_ptr()
+        native.convolve(backend.cpu_runtime(), call, is_up, weight.data_ptr(), bias_address, activation)
+    return out
+
+
+def _down_activate_kernel(
+    x: Tensor, weight: Tensor, scale: Tensor, shift: Tensor, slope: float, dtype: torch.dtype
+) -> Tensor:
+    scale, shift = scale.contiguous(), shift.contiguous()
+    out = memory.empty((len(x), len(weight), x.shape[2] // 2, x.shape[3] // 2), torch.channels_last)
+    return _launch(
+        x, weight, None, dtype, out, native.Activation(slope, scale.data_ptr(), shift.data_ptr(), 0, 0)
+    )
+
+
+def _weight_gradient_kernel(coarse: Tensor, fine: Tensor, dtype: torch.dtype) -> Tensor:
+    out = memory.empty(_weight_shape(coarse, fine))
+    if not coarse.numel():
+        return out.zero_()
+    coarse, fine = _dense(coarse), _dense(fine)
+    native.conv_weight_gradient(backend.cpu_runtime(), _call(coarse, fine, dtype), out.data_ptr())
+    return out
 
 
 def _is_channels_last(tensor: Tensor) -> bool:
@@ -33,7 +74,7 @@ def _output_form(
 def _convolve_kernel(
     x: Tensor, weight: Tensor, bias: Tensor | None, size: list[int], channels_last: bool, dtype: torch.dtype
 ) -> Tensor:
-    return cpu.convolve(x, weight, bias, dtype, memory.empty(*_output_form(x, weight, size, channels_last)))
+    return _launch(x, weight, bias, dtype, memory.empty(*_output_form(x, weight, size, channels_last)))
 
 
 def _convolve_fake(
@@ -88,7 +129,7 @@ _convolve_op = register(
 )
 _weight_gradient_op = register(
     "conv_weight_gradient(Tensor coarse, Tensor fine, ScalarType dtype) -> Tensor",
-    cpu.weight_gradient,
+    _weight_gradient_kernel,
     lambda coarse, fine, _: coarse.new_empty(_weight_shape(coarse, fine)),
     reference=lambda coarse, fine, _: conv2d_weight(fine, _weight_shape(coarse, fine), coarse, 2, 1),
     backward=lambda grad, _, coarse, fine, dtype: (
@@ -100,7 +141,7 @@ _weight_gradient_op = register(
 _down_activate_op = register(
     "conv_down_activate(Tensor x, Tensor weight, Tensor scale, Tensor shift, float slope, ScalarType dtype) "
     "-> Tensor",
-    cpu.down_activate,
+    _down_activate_kernel,
     lambda x, weight, *_: _convolve_fake(x, weight, None, [x.shape[2] // 2, x.shape[3] // 2], True, x.dtype),
     reference=_down_activate_reference,
 )

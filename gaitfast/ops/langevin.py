@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from gaitfast.ops import backend, reference, torch_private
 from gaitfast.ops.checks import FLOATS, INTEGERS, activation_dtypes, check_tensor
-from gaitfast.ops.generator import Generator, flatten, read_generator, refuse_batch_statistics, unflatten
+from gaitfast.ops.generator import Generator, flatten, read_generator, unflatten
 from gaitfast.ops.registry import register
 
 
@@ -30,22 +30,20 @@ class Chains(NamedTuple):
     dtype: torch.dtype  # of the matrix products' operands
 
 
-def _kernel(
-    weights: list[Tensor], slopes: list[float], vectors: list[Tensor | None], squashes: list[int], *rest: Any
-) -> Tensor:
-    chains = Chains(*rest)
+def _kernel(*args: Any) -> Tensor:
+    chains = Chains(*args[5:])
     if chains.steps == 0 or chains.z.numel() == 0:
         return chains.z.clone(memory_format=torch.contiguous_format)
-    generators = unflatten(weights, slopes, vectors, squashes)
+    generators = unflatten(*args[:5])
     return backend.launcher("langevin", chains.z.device).langevin(generators, chains)
 
 
 _op = register(
-    "langevin(Tensor[] weights, float[] slopes, Tensor?[] vectors, int[] squashes, Tensor z, "
+    "langevin(Tensor[] weights, float[] slopes, Tensor?[] vectors, int[] depths, int[] squashes, Tensor z, "
     "Tensor targets, Tensor? mask, Tensor chain_ids, Tensor seed, SymInt first_step, SymInt steps, "
     "float step_size, float sigma, float noise, ScalarType dtype) -> Tensor",
     _kernel,
-    lambda weights, slopes, vectors, squashes, z, *rest: z.new_empty(z.shape),
+    lambda weights, slopes, vectors, depths, squashes, z, *rest: z.new_empty(z.shape),
     replays_graphs=True,
 )
 
@@ -74,6 +72,24 @@ def _expand_mask(mask: Tensor, targets: Tensor) -> Tensor:
 def _sizes(generators: list[Generator], z: Tensor) -> tuple[int, ...]:
     """The views, the latent's size, and the channels after each of the first generator's layers."""
     return len(generators), z.shape[1], *(layer.weight.shape[1] for layer in generators[0].layers)
+
+
+def _read_generators(modules: Iterable[nn.Module], z: Tensor, targets: Tensor) -> list[Generator] | None:
+    """None, after a warning, if any can't be fused."""
+    fused, obstacles = [], []
+    for view, module in enumerate(modules):
+        generator = read_generator(f"generators[{view}]", module, z)
+        if isinstance(generator, str):
+            obstacles.append(generator)
+            continue
+        if targets.shape[2:] != (image := generator.image_shape):
+            raise ValueError(
+                f"targets are {list(targets.shape[2:])}, but generators[{view}] makes {list(image)}"
+            )
+        fused.append(generator)
+    if obstacles:
+        warnings.warn(f"langevin can't fuse {obstacles[0]}, so it runs through autograd", stacklevel=4)
+    return None if obstacles else fused
 
 
 def _seed_tensor(seed: int | Tensor | None, device: torch.device) -> Tensor:
@@ -109,14 +125,18 @@ def langevin(
 
     Args:
         z: float32 [B, d]. It isn't changed.
-        generators: V modules from [B, d, 1, 1] to [B, C, H, W]. Any that can't be fused sends the call
-            through autograd, with a warning.
+        generators: V modules from [B, d, 1, 1] or [B, d] to [B, C, H, W]. Any that can't be fused sends the
+            call through autograd, with a warning that names the layer.
         targets: float32 [V, B, C, H, W].
+        steps: how many steps to take.
+        step_size: the size of each.
+        sigma: the standard deviation of the pixels' noise.
         mask: weights that broadcast to `targets`. Where one is 0 the target is ignored, even if it is NaN.
         noise: scales the noise term; 0 gives gradient descent to the mode.
         seed: None draws one from torch's generator.
         chain_ids: integers [B], by default the row numbers. The noise is a function of the seed, the chain
             id, `first_step` + step and the component, the same on every back end.
+        first_step: the number of the first step, so that a continued chain meets fresh noise.
     """
     check_tensor("z", z, ("B", "d"), activation_dtypes(z))
     if not isinstance(generators, list | tuple | nn.ModuleList) or not all(
@@ -136,26 +156,11 @@ def langevin(
     mask = None if mask is None else _expand_mask(mask, targets)
     seed = _seed_tensor(seed, z.device)
 
-    fused, obstacles = [], []
-    for view, module in enumerate(generators):
-        generator = read_generator(f"generators[{view}]", module, z)
-        if isinstance(generator, str):
-            refuse_batch_statistics(f"generators[{view}]", module)
-            obstacles.append(generator)
-            continue
-        side = 2 << len(generator.layers)
-        image = (generator.layers[-1].weight.shape[1], side, side)
-        if targets.shape[2:] != image:
-            raise ValueError(
-                f"targets are {list(targets.shape[2:])}, but generators[{view}] makes {list(image)}"
-            )
-        fused.append(generator)
-
-    if obstacles:
-        warnings.warn(f"langevin can't fuse {obstacles[0]}, so it runs through autograd", stacklevel=3)
+    fused = _read_generators(generators, z, targets)
     if (
-        obstacles
+        fused is None
         or torch_private.in_transform()
+        or (backend.select(z.device) == "triton" and any(generator.starts_densely for generator in fused))
         or backend.prefers_reference(z.device, z.shape[0], "langevin", _sizes(fused, z))
     ):
         return reference.langevin(

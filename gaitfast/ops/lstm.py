@@ -28,6 +28,7 @@ class Clips(NamedTuple):
     weights: list[Tensor]  # weight_ih, weight_hh, bias_ih and bias_hh of each layer
     lengths: Tensor | None  # int64 [B]
     dtype: torch.dtype  # of the matrix products' operands
+    dropout: Tensor | None = None  # [layers − 1, T, B, hidden], factors of the later layers' inputs; CPU only
 
 
 class Identities(NamedTuple):
@@ -80,7 +81,7 @@ def _loss_reference(_: bool, *args: Any) -> Tensor:
     clips, (weight, bias, labels, step_weights) = _checked_for_loss(args)
     return reference.lstm_identity_loss(
         clips.features,
-        Unrolled(clips.weights),
+        Unrolled(clips.weights, clips.dropout),
         lambda means: nn.functional.linear(means, weight, bias),
         labels,
         lengths=clips.lengths,
@@ -112,7 +113,9 @@ def _feature_kernel(*args: Any) -> Tensor:
 
 def _feature_reference(*args: Any) -> Tensor:
     clips = _checked(args)
-    return reference.lstm_gait_feature(clips.features, Unrolled(clips.weights), lengths=clips.lengths)
+    return reference.lstm_gait_feature(
+        clips.features, Unrolled(clips.weights, clips.dropout), lengths=clips.lengths
+    )
 
 
 def _feature_backward_kernel(grad: Tensor, *args: Any) -> Tensor:
@@ -128,7 +131,7 @@ def _feature_backward(
     return features, weights
 
 
-_CLIPS = "Tensor features, Tensor[] weights, Tensor? lengths, ScalarType dtype"
+_CLIPS = "Tensor features, Tensor[] weights, Tensor? lengths, ScalarType dtype, Tensor? dropout"
 _loss_op = register(
     f"lstm_identity_loss(bool with_gradients, {_CLIPS}, Tensor weight, Tensor bias, Tensor labels, "
     "Tensor? step_weights) -> (Tensor, Tensor)",
@@ -158,10 +161,6 @@ def _check_clips(features: Tensor, lstm: nn.LSTM, lengths: Tensor | None) -> tup
     """The features as float32 [B, T, D], and the lengths as int64 beside them."""
     if not isinstance(lstm, nn.LSTM):
         raise TypeError(f"lstm must be an nn.LSTM, not {type(lstm).__name__}")
-    if lstm.bidirectional:
-        raise ValueError(
-            "lstm must not be bidirectional: the feature at step t may see only the first t frames"
-        )
     axes = ("B", "T") if lstm.batch_first else ("T", "B")
     check_tensor("features", features, (*axes, lstm.input_size), activation_dtypes(features))
     if features.numel() == 0:
@@ -178,16 +177,34 @@ def _lstm_obstacle(lstm: nn.LSTM) -> str | None:
         return "an LSTM that is subclassed or has hooks or parametrisations"
     if lstm.proj_size:
         return "an LSTM with projections"
-    if lstm.dropout and lstm.training and lstm.num_layers > 1:
-        return "an LSTM with dropout"
+    if lstm.bidirectional:
+        return "a bidirectional LSTM"
     return None
+
+
+def _drops(lstm: nn.LSTM) -> bool:
+    return bool(lstm.dropout) and lstm.training and lstm.num_layers > 1
+
+
+def _draw_dropout(features: Tensor, lstm: nn.LSTM) -> Tensor:
+    """Layer by layer and step by step as nn.LSTM does, so that a seed gives both the same masks."""
+    (batch, frames, _), kept = features.shape, 1 - lstm.dropout
+    factors = features.new_empty(lstm.num_layers - 1, frames, batch, lstm.hidden_size)
+    if not kept:
+        return factors.zero_()
+    for layer in range(lstm.num_layers - 1):
+        factors[layer].bernoulli_(kept)
+    return factors.div_(kept)
 
 
 def _takes_reference(op: str, features: Tensor, lstm: nn.LSTM, classes: int, obstacle: str | None) -> bool:
     if obstacle:
         warnings.warn(f"gaitfast can't fuse {obstacle}, so it runs through the reference", stacklevel=3)
+        return True
+    if _drops(lstm) and backend.select(features.device) == "triton":
+        return True
     sizes = (features.shape[1], lstm.input_size, lstm.hidden_size, lstm.num_layers, classes)
-    return obstacle is not None or backend.prefers_reference(features.device, features.shape[0], op, sizes)
+    return backend.prefers_reference(features.device, features.shape[0], op, sizes)
 
 
 def _parameter(name: str, tensor: Tensor | None, shape: tuple[int, ...], features: Tensor) -> Tensor:
@@ -212,7 +229,8 @@ def _read_clips(features: Tensor, lstm: nn.LSTM, lengths: Tensor | None) -> Clip
             name = f"{kind}_l{layer}"
             tensor = getattr(lstm, name) if columns or lstm.bias else None
             weights.append(_parameter(f"lstm.{name}", tensor, (4 * hidden, *columns), features))
-    return Clips(features, weights, lengths, backend.operand_dtype(features.device))
+    dropout = _draw_dropout(features, lstm) if _drops(lstm) else None
+    return Clips(features, weights, lengths, backend.operand_dtype(features.device), dropout)
 
 
 def lstm_gait_feature(features: Tensor, lstm: nn.LSTM, *, lengths: Tensor | None = None) -> Tensor:
@@ -220,6 +238,8 @@ def lstm_gait_feature(features: Tensor, lstm: nn.LSTM, *, lengths: Tensor | None
 
     Args:
         features: float32 [B, T, D], or [T, B, D] if the LSTM isn't `batch_first`.
+        lstm: any `nn.LSTM`. One that is bidirectional, or has projections or hooks, runs in PyTorch, with a
+            warning.
         lengths: integers [B] from 1 to T. Later frames are ignored, even if they are NaN.
     """
     clips, lengths = _check_clips(features, lstm, lengths)
@@ -245,12 +265,17 @@ def lstm_identity_loss(
 
     Args:
         features: float32 [B, T, D], or [T, B, D] if the LSTM isn't `batch_first`.
+        lstm: an `nn.LSTM` that isn't bidirectional. One with projections or hooks runs in PyTorch, with a
+            warning.
+        classifier: from the LSTM's outputs to the classes' logits.
         labels: integers [B] from 0 to the classifier's last class.
         lengths: integers [B] from 1 to T. Later frames are ignored, even if they are NaN.
         step_weights: [T] or [B, T]; by default t², with t from 1.
     """
     clips, lengths = _check_clips(features, lstm, lengths)
     batch, frames, _ = clips.shape
+    if lstm.bidirectional:
+        raise ValueError("lstm must not be bidirectional: the loss at step t may see only the first t frames")
     if not isinstance(classifier, nn.Linear):
         raise TypeError(f"classifier must be an nn.Linear, not {type(classifier).__name__}")
     classes, hidden = classifier.out_features, lstm.proj_size or lstm.hidden_size

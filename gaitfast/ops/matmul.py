@@ -8,8 +8,26 @@ from torch import Tensor
 
 from gaitfast.ops import backend
 from gaitfast.ops.checks import activation_dtypes, check_tensor
-from gaitfast.ops.cpu import matmul as cpu
+from gaitfast.ops.cpu import memory
+from gaitfast.ops.native import native
 from gaitfast.ops.registry import register
+
+
+def _kernel(left: Tensor, right: Tensor, dtype: torch.dtype) -> Tensor:
+    out = memory.empty((left.shape[0], right.shape[1]))
+    if not (left.numel() and right.numel()):
+        return out.zero_()
+    left, right = (factor if factor.T.is_contiguous() else factor.contiguous() for factor in (left, right))
+    native.matmul(
+        backend.cpu_runtime(),
+        *out.shape,
+        left.shape[1],
+        *(matrix.data_ptr() for matrix in (left, right, out)),
+        not left.is_contiguous(),
+        not right.is_contiguous(),
+        dtype == torch.bfloat16,
+    )
+    return out
 
 
 def _backward(
@@ -24,7 +42,7 @@ def _backward(
 
 _op = register(
     "matmul(Tensor left, Tensor right, ScalarType dtype) -> Tensor",
-    cpu.matmul,
+    _kernel,
     lambda left, right, _: left.new_empty(left.shape[0], right.shape[1]),
     reference=lambda left, right, _: left @ right,
     backward=_backward,

@@ -15,6 +15,8 @@ from gaitfast.ops import torch_private
 
 _library = torch.library.Library("gaitfast", "FRAGMENT")
 
+_Lengths = list[int | None] | None  # of each argument that is a list; None for an op without lists of tensors
+
 
 class _Rule(NamedTuple):
     op: Any
@@ -23,16 +25,20 @@ class _Rule(NamedTuple):
     backward_is_differentiable: bool
 
 
-def _splice(args: Sequence[Any], lengths: list[int | None]) -> list[Any]:
-    """Autograd sees no tensor inside a list. `lengths` has each list's, and None for other arguments."""
+def _splice(args: Sequence[Any], lengths: _Lengths) -> list[Any]:
+    """Opens the lists, since autograd sees no tensor inside one."""
+    if lengths is None:
+        return list(args)
     flat: list[Any] = []
     for arg, length in itertools.zip_longest(args, lengths):
         flat += [arg] if length is None else arg or [None] * length
     return flat
 
 
-def _regroup(flat: Sequence[Any], lengths: list[int | None]) -> list[Any]:
+def _regroup(flat: Sequence[Any], lengths: _Lengths) -> list[Any]:
     """Undoes `_splice`."""
+    if lengths is None:
+        return list(flat)
     items = iter(flat)
     return [next(items) if length is None else list(itertools.islice(items, length)) for length in lengths]
 
@@ -51,7 +57,7 @@ def pull_back(function: Callable[..., Tensor], inputs: Sequence[Tensor], grad: T
 
 
 def _reference_gradients(
-    rule: _Rule, grad: Tensor, flat: list[Any], lengths: list[int | None], places: list[int]
+    rule: _Rule, grad: Tensor, flat: list[Any], lengths: _Lengths, places: list[int]
 ) -> Sequence[Tensor]:
     def compute(*inputs: Tensor) -> Tensor:
         replaced = dict(enumerate(flat)) | dict(zip(places, inputs, strict=True))
@@ -64,7 +70,7 @@ class _Differentiated(torch.autograd.Function):
     """Stands in for `register_autograd`, whose handling of lists takes longer than our GPU kernels do."""
 
     @staticmethod
-    def forward(ctx: Any, rule: _Rule, lengths: list[int | None], *flat: Any) -> Any:
+    def forward(ctx: Any, rule: _Rule, lengths: _Lengths, *flat: Any) -> Any:
         with torch_private.below_autograd():
             outputs = rule.op(*_regroup(flat, lengths))
         kept = outputs[1:] if isinstance(outputs, tuple) else ()
@@ -79,9 +85,9 @@ class _Differentiated(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor | None, *_: None) -> tuple[Tensor | None, ...]:
         rule, lengths, saved, needs = ctx.rule, ctx.lengths, ctx.saved_tensors, ctx.needs_input_grad[2:]
         flat = [other if x is None else x for x, other in zip(saved, ctx.others, strict=False)]
-        gradients: list[Tensor | None] = [None] * len(flat)
         if grad is None:
-            return None, None, *gradients
+            return (None,) * (2 + len(flat))
+        gradients: list[Tensor | None] = []
         if not (
             (torch.is_grad_enabled() and not rule.backward_is_differentiable)
             or torch_private.is_batched_gradient(grad)
@@ -90,6 +96,7 @@ class _Differentiated(torch.autograd.Function):
         ):
             args = *_regroup(flat, lengths), *saved[len(flat) :]
             gradients = _splice(rule.backward(grad, _regroup(needs, lengths), *args), lengths)
+        gradients += [None] * (len(flat) - len(gradients))
         if places := [place for place, need in enumerate(needs) if need and gradients[place] is None]:
             found = _reference_gradients(rule, grad, flat, lengths, places)
             for place, gradient in zip(places, found, strict=True):
@@ -125,6 +132,7 @@ def register(
     tags = [torch.Tag.pt2_compliant_tag, *([torch.Tag.cudagraph_unsafe] if replays_graphs else [])]
     _library.define(schema, tags=tuple(tags))
     op = getattr(torch.ops.gaitfast, name).default
+    has_lists = "Tensor[]" in schema
     output_count = schema.partition("->")[2].count("Tensor")
 
     def reference_outputs(*args: Any) -> tuple[Tensor, ...]:
@@ -145,7 +153,7 @@ def register(
             if torch_private.in_forward_mode():
                 return through_reference(*args)
             if torch.is_grad_enabled() and torch_private.any_requires_grad(args):
-                lengths = [len(arg) if isinstance(arg, list) else None for arg in args]
+                lengths = [len(arg) if isinstance(arg, list) else None for arg in args] if has_lists else None
                 return _Differentiated.apply(rule, lengths, *_splice(args, lengths))
         with torch_private.below_autograd():
             return op(*args)

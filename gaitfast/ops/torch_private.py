@@ -70,9 +70,9 @@ def has_hooks(module: nn.Module) -> bool:
     )
 
 
-def own_parameters(module: nn.Module) -> tuple[Tensor | None, ...]:
+def own_parameters(module: nn.Module) -> Iterable[Tensor | None]:
     """As `parameters(recurse=False)`, in a tenth of the time."""
-    return tuple(module._parameters.values())
+    return module._parameters.values()
 
 
 def overrides_functions(tensors: Iterable[Tensor | None]) -> bool:

@@ -46,6 +46,7 @@ def unfused():
 STACKS = {
     "autoencoder": (autoencoder, (30, 3, 12, 8)),
     "generator": (lambda: generator([11, 24, 10, 3]), (4, 11, 1, 1)),
+    "nested": (lambda: nn.Sequential(autoencoder()[:4], nn.Sequential(autoencoder()[4:])), (30, 3, 12, 8)),
     "unfused": (unfused, (4, 3, 12, 8)),
 }
 
@@ -98,6 +99,16 @@ def test_statistics_survive_a_large_mean(threads):
     assert relative_error(layers[0].running_var, x.double().var((0, 2, 3))) < 1e-6
 
 
+def test_fuses_across_nested_sequentials_and_synchronised_norms_in_eval_mode():
+    norm = nn.SyncBatchNorm.convert_sync_batchnorm(batch_norm(5))
+    layers = nn.Sequential(nn.Sequential(nn.Conv2d(3, 5, 4, 2, 1), norm), nn.ReLU()).eval()
+    x = torch.randn(2, 3, 6, 4)
+    with ops.use_backend(INSTRUCTION_SETS[-1]), torch.no_grad(), torch.profiler.profile() as profile:
+        found = run_layers(layers, x)
+    assert "gaitfast::conv_down_activate" in {event.name for event in profile.events()}
+    assert relative_error(found, layers(x)) < 5e-6
+
+
 def test_hooks_still_run():
     layers, seen = autoencoder(), []
     for module in layers:
@@ -139,5 +150,5 @@ def test_opcheck():
     fused = (x, torch.randn(5, 5, 4, 4), *vectors[:2], 0.2, torch.float32)
     torch.library.opcheck(torch.ops.gaitfast.conv_down_activate, fused)
     torch.library.opcheck(torch.ops.gaitfast.channel_moments, (x,))
-    torch.library.opcheck(torch.ops.gaitfast.norm_activate, (x, *vectors, torch.rand(5), 1e-5, 0.2, False))
-    torch.library.opcheck(torch.ops.gaitfast.norm_activate_backward, (x + 1, x, vectors, 0.2, torch.rand(5)))
+    torch.library.opcheck(torch.ops.gaitfast.norm_activate, (x, 0.2, False, *vectors, torch.rand(5), 1e-5))
+    torch.library.opcheck(torch.ops.gaitfast.norm_activate_backward, (x + 1, x, 0.2, True, torch.rand(4, 5)))

@@ -1,5 +1,7 @@
 """Every op through every way in which PyTorch differentiates or hooks a call."""
 
+import re
+
 import pytest
 import torch
 from torch import func, nn
@@ -59,6 +61,7 @@ PROBLEMS = {
     "lstm_gait_feature": lambda: public(
         "lstm_gait_feature", *clips(2, 3, 3, 4, 2, 5, batch_first=False)[:2], lengths=LENGTHS
     ),
+    "dropout": lambda: public("lstm_gait_feature", *clips(2, 3, 3, 4, 2, 5, dropout=0.4)[:2]),
     "langevin": langevin,
     "soft_mask_crop": crop,
     "matmul": lambda: layers(
@@ -80,6 +83,8 @@ def fused():
 def test_gives_pytorchs_answer(op, way):
     if (op, way) == ("norm_activate", "third order"):
         pytest.skip("PyTorch's batch norm has no third derivative to compare with")
+    if op == "dropout" and re.search("func.vmap|jacfwd|func.hessian|forward jacobian", way):
+        pytest.skip("by default vmap refuses every random op")
     check(PROBLEMS[op], way)
 
 
@@ -104,6 +109,13 @@ def test_mapped_labels_and_lengths_are_checked():
         loss(torch.tensor([[1], [-100]]), good)
     with pytest.raises(ValueError, match="lengths"):
         loss(good, good - 1)
+
+
+@pytest.mark.parametrize("randomness", ["same", "different"])
+def test_mapped_dropout_follows_the_randomness_asked_for(randomness):
+    features, lstm, _, _ = clips(2, 3, 3, 4, 2, 5, dropout=0.4)
+    mapped = func.vmap(lambda x: ops.lstm_gait_feature(x, lstm), randomness=randomness)
+    assert torch.allclose(*mapped(features.expand(2, -1, -1, -1))) == (randomness == "same")
 
 
 def test_weights_changed_before_backward_are_refused_as_in_pytorch():

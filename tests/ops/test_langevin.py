@@ -9,7 +9,7 @@ from torch import nn
 from gaitfast import ops
 from gaitfast.ops import reference
 from gaitfast.ops.generator import flatten, read_generator
-from gaitfast.ops.reference.noise import normal, philox
+from gaitfast.ops.reference.langevin import normal, philox
 from tests.ops.problems import batch_norm, chains, generator, in_float64, relative_error
 
 

@@ -147,7 +147,7 @@ def test_float16_gradients_survive_any_scale_of_loss(device, weight):
 
 def test_opcheck(device):
     features, lstm, classifier, labels = clips(2, 2, 3, 4, 1, 5, device)
-    batch = (features, list(lstm.parameters()), torch.tensor([2, 1], device=device), torch.float32)
+    batch = (features, list(lstm.parameters()), torch.tensor([2, 1], device=device), torch.float32, None)
     identities = (classifier.weight, classifier.bias, labels, None)
     torch.library.opcheck(torch.ops.gaitfast.lstm_identity_loss.default, (True, *batch, *identities))
     torch.library.opcheck(torch.ops.gaitfast.lstm_gait_feature.default, batch)
@@ -167,11 +167,25 @@ def test_projections_run_through_the_reference():
         assert errors("lstm_identity_loss", *clips(2, 3, 4, 6, 2, 5, proj_size=3)).max() < 1e-5
 
 
-def test_dropout_is_applied_only_in_training():
-    features, lstm, _, _ = clips(2, 3, 4, 6, 2, 5, dropout=0.5)
-    with pytest.warns(UserWarning, match="dropout"):
-        assert not torch.equal(ops.lstm_gait_feature(features, lstm), ops.lstm_gait_feature(features, lstm))
+def test_dropout_is_applied_only_in_training(device):
+    features, lstm, _, _ = clips(2, 3, 4, 6, 2, 5, device, dropout=0.5)
+    assert not torch.equal(ops.lstm_gait_feature(features, lstm), ops.lstm_gait_feature(features, lstm))
     assert errors("lstm_gait_feature", features, lstm.eval()).max() < 1e-5
+
+
+@pytest.mark.parametrize("batch_first", [True, False])
+def test_bidirectional_feature_is_that_of_each_clip_alone(batch_first):
+    features, lstm, _, _ = clips(3, 5, 4, 6, 2, 5, bidirectional=True)
+    lstm.batch_first, lengths = batch_first, torch.tensor([2, 4, 1])
+    expected = torch.stack([lstm(clip[:n])[0].mean(0) for clip, n in zip(features, lengths, strict=True)])
+    padded = features.masked_fill((torch.arange(5) >= lengths[:, None])[..., None], torch.nan)
+    with pytest.warns(UserWarning, match="bidirectional"):
+        found = ops.lstm_gait_feature(
+            padded if batch_first else padded.transpose(0, 1), lstm, lengths=lengths
+        )
+    torch.testing.assert_close(found, expected)
+    inputs = [features, *lstm.parameters()]
+    torch.testing.assert_close(*(torch.autograd.grad(y.sum(), inputs) for y in (found, expected)))
 
 
 @pytest.mark.parametrize(

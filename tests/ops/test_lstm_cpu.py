@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from gaitfast import ops
-from gaitfast.ops import backend
-from tests.ops.problems import clips
+from gaitfast.ops import backend, reference
+from tests.ops.problems import clips, in_float64, relative_error
 from tests.ops.test_lstm import errors, with_gradients
 
 needs_bfloat16 = pytest.mark.skipif("avx512bf16" not in backend.INSTRUCTION_SETS, reason="needs AVX-512 BF16")
@@ -69,6 +69,38 @@ def test_threads_change_no_bit(set_threads, threads, sizes):
     expected = with_gradients(ops.lstm_identity_loss, *problem, lengths=lengths)
     set_threads(threads)
     assert all(map(torch.equal, with_gradients(ops.lstm_identity_loss, *problem, lengths=lengths), expected))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", ["lstm_identity_loss", "lstm_gait_feature"])
+@pytest.mark.parametrize(
+    ("sizes", "options"),
+    [
+        ((5, 4, 3, 19, 3, 7), {"dropout": 0.3, "batch_first": False}),
+        ((151, 40, 3, 9, 2, 5), {"dropout": 0.5}),  # several waves
+        ((14, 6, 70, 150, 2, 9), {"dropout": 1.0}),
+    ],
+)
+def test_dropout_has_pytorchs_masks_for_the_same_seed(isa, set_threads, name, sizes, options):
+    set_threads(3)
+    problem = clips(*sizes, **options)[: 4 if name == "lstm_identity_loss" else 2]
+    lengths, results = torch.randint(1, sizes[1], sizes[:1]), []
+    for side, arguments in ((ops, problem), (reference, in_float64(*problem))):
+        torch.manual_seed(1)
+        results.append([*with_gradients(getattr(side, name), *arguments, lengths=lengths), torch.rand(1)])
+    assert max(map(relative_error, *results)) < 1e-5
+
+
+def test_dropout_keeps_the_right_share_of_units_independently():
+    """The second layer passes on each unit of the first, so that a dropped one gives 0."""
+    features, lstm, _, _ = clips(4000, 1, 3, 8, 2, 2, dropout=0.3, bias=False)
+    lstm.weight_ih_l1.data = torch.eye(8).repeat(4, 1)
+    with torch.profiler.profile() as profile:
+        is_dropped = (ops.lstm_gait_feature(features, lstm) == 0).float()
+    assert "gaitfast::lstm_gait_feature" in {event.name for event in profile.events()}
+    standard_error = (0.3 * 0.7 / 4000) ** 0.5
+    assert (is_dropped.mean(0) - 0.3).abs().max() < 4 * standard_error
+    assert (is_dropped.T.corrcoef() - torch.eye(8)).abs().max() < 4 / 4000**0.5
 
 
 def test_calls_from_several_threads(set_threads):

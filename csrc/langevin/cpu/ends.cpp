@@ -1,5 +1,6 @@
 #include "langevin/ends.h"
 
+#include "conv/cpu/lanes.h"
 #include "conv/cpu/packing.h"
 #include "matmul/cpu/product.h"
 #include "simd/math.h"
@@ -49,6 +50,24 @@ void project(const Layout& layout, const Team& team, const float* packed, int64_
               next});
   }
   team.barrier();
+}
+
+// Shares out `work(lanes, their activation, offset of a chain)` over the features of all chains.
+template <typename Work>
+void share_features(const Dense& dense, const Team& team, int64_t chains, const Work& work) {
+  const ConvPass pass{chains, nullptr, {}, nullptr, nullptr, &dense.activation, true};
+  const Range mine = team.split(chains);
+  for (int64_t chain = mine.begin; chain < mine.end; ++chain) {
+    for (int64_t feature = 0; feature < dense.features; feature += kLanes) {
+      const ChannelLanes lanes(feature, dense.features);
+      work(lanes, CoarseAccess(pass, lanes), chain * dense.features);
+    }
+  }
+  team.barrier();
+}
+
+Factor weights_of(const Dense& dense, Depth way) {
+  return {{const_cast<float*>(dense.weight), dense.components}, way};
 }
 
 GAITFAST_INLINE Vec gather(const float* from, int64_t stride, int count) {
@@ -103,13 +122,40 @@ void project_down<kIsa>(const Projection& projection, const Team& team, const fl
 }
 
 template <>
+int64_t dense_own_floats<kIsa>() {
+  return kProductFloats;
+}
+
+template <>
+void dense_up<kIsa>(const Dense& dense, const Team& team, int64_t chains, float* z, float* sums,
+                    float* image) {
+  multiply<float>(team, {{z, dense.components}, Depth::along_rows}, weights_of(dense, Depth::along_rows),
+                  {sums, dense.features}, {chains, dense.features, dense.components}, false);
+  team.barrier();
+  share_features(dense, team, chains, [&](ChannelLanes lanes, const CoarseAccess& access, int64_t offset) {
+    lanes.write(image + offset, access.read(sums + offset));
+  });
+}
+
+template <>
+void dense_down<kIsa>(const Dense& dense, const Team& team, int64_t chains, const float* image, float* sums,
+                      float* z) {
+  share_features(dense, team, chains, [&](ChannelLanes lanes, const CoarseAccess& access, int64_t offset) {
+    access.write(sums + offset, lanes.read(image + offset));
+  });
+  multiply<float>(team, {{sums, dense.features}, Depth::along_rows}, weights_of(dense, Depth::down_columns),
+                  {z, dense.components}, {chains, dense.components, dense.features}, false);
+  team.barrier();
+}
+
+template <>
 void differentiate<kIsa>(const Residual& residual) {
   const Residual r = residual;
   for (int64_t c = 0; c < r.channels; ++c) {
     const float bias = r.bias ? r.bias[c] : 0;
     for (int64_t y = r.rows.begin; y < r.rows.end; ++y) {
-      for (int64_t x = 0; x < r.side; x += kLanes) {
-        const int count = static_cast<int>(min<int64_t>(kLanes, r.side - x));
+      for (int64_t x = 0; x < r.width; x += kLanes) {
+        const int count = static_cast<int>(min<int64_t>(kLanes, r.width - x));
         const auto at = [&](const Images& of) {
           return of.data + c * of.channel + y * of.row + x * of.column;
         };

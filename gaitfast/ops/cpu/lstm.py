@@ -13,7 +13,7 @@ from gaitfast.ops.native import native
 def _run(clips: Clips, classifier: list[Tensor], with_gradients: bool, **others: Tensor | None) -> Tensor:
     """Returns the flat gradients. Outputs among `others` must be contiguous, so that they aren't copied."""
     values = [tensor.contiguous() for tensor in (clips.features, *clips.weights, *classifier)]
-    others["lengths"] = clips.lengths
+    others |= {"lengths": clips.lengths, "dropout": clips.dropout}
     arrays = {name: tensor.contiguous() for name, tensor in others.items() if tensor is not None}
     *starts, total = itertools.accumulate([tensor.numel() for tensor in values if with_gradients], initial=0)
     gradients = clips.features.new_empty(total)

@@ -2,6 +2,7 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils import rnn
 
 
 class Unrolled:
@@ -11,11 +12,14 @@ class Unrolled:
 
     batch_first = True
 
-    def __init__(self, weights: list[Tensor]) -> None:
+    def __init__(self, weights: list[Tensor], dropout: Tensor | None = None) -> None:
+        self.dropout = dropout  # [layers − 1, T, B, hidden], factors of the later layers' inputs
         self.layers = [weights[start : start + 4] for start in range(0, len(weights), 4)]
 
     def __call__(self, x: Tensor) -> tuple[Tensor, None]:
-        for weight_ih, weight_hh, bias_ih, bias_hh in self.layers:
+        for layer, (weight_ih, weight_hh, bias_ih, bias_hh) in enumerate(self.layers):
+            if layer and self.dropout is not None:
+                x = x * self.dropout[layer - 1].transpose(0, 1)
             hidden = cell = x.new_zeros(x.shape[0], weight_hh.shape[1])
             outputs = []
             for gates in (x @ weight_ih.T + bias_ih + bias_hh).unbind(1):
@@ -32,10 +36,14 @@ def _running_means(
 ) -> tuple[Tensor, Tensor]:
     """GaitNet eq. 7 at every step, [B, T, hidden], and the step numbers from 1."""
     steps = torch.arange(1, features.shape[1 if lstm.batch_first else 0] + 1, device=features.device)
-    if lengths is not None:
+    if lengths is None:
+        outputs = lstm(features)[0]
+    elif isinstance(lstm, nn.LSTM) and lstm.bidirectional:  # the way back starts at each clip's own end
+        packed = rnn.pack_padded_sequence(features, lengths.cpu(), lstm.batch_first, enforce_sorted=False)
+        outputs = rnn.pad_packed_sequence(lstm(packed)[0], lstm.batch_first, total_length=len(steps))[0]
+    else:
         is_real = steps <= lengths[:, None]
-        features = torch.where((is_real if lstm.batch_first else is_real.T)[..., None], features, 0)
-    outputs = lstm(features)[0]
+        outputs = lstm(torch.where((is_real if lstm.batch_first else is_real.T)[..., None], features, 0))[0]
     outputs = outputs if lstm.batch_first else outputs.transpose(0, 1)
     return outputs.cumsum(1, dtype=torch.promote_types(outputs.dtype, torch.float32)) / steps[:, None], steps
 
