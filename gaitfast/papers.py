@@ -80,7 +80,8 @@ def reproduce(
         data: a prepared store, or anything that `prepare` reads.
         out: the folder for the runs, their reports and the table as CSV.
         settings: those that differ from the recipe's, as for `train`.
-        video, masks: what GaitNet's Table 7 times the pre-processing on, and how it finds people there.
+        video: what GaitNet's Table 7 times the pre-processing on.
+        masks: how people are found in that video.
     """
     paper, out = load_table(table), Path(out)
     if paper.timed and video is None:

@@ -11,11 +11,12 @@ from urllib.parse import urlsplit
 import pytest
 from markdown_it import MarkdownIt
 
+from gaitfast.models import registry
 from gaitfast.models.method import Method
 from tests import toy
 from tests.examples import ROOT, run_python, run_shell
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 RUNNERS = {"sh": run_shell, "toml": tomllib.loads, "json": json.loads}
 LABELS = {*RUNNERS, "python", "text", "csv", "cpp"}
 
@@ -59,6 +60,7 @@ def test_every_block_says_what_it_is(page):
 @pytest.mark.filterwarnings("error:.*can't fuse")
 def test_examples_run(page, toy_training, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(registry, "METHODS", dict(registry.METHODS))  # an example registers one
     monkeypatch.setattr(logging.getLogger("gaitfast"), "handlers", [])  # which the commands replace
     names = {"__name__": "__main__"}
     for block in blocks(page):

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 import gaitfast
-from gaitfast.cli import experiments, gallery, generate, info, prepare, selftest, track
+from gaitfast.cli import experiments, gallery, generate, prepare, selftest, track
 from gaitfast.cli.console import NoteHandler
 from gaitfast.errors import GaitfastError
 
@@ -19,7 +19,7 @@ app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
 )
 for command in (
-    *(experiments.demo, info.info, selftest.selftest, prepare.prepare, experiments.train),
+    *(experiments.demo, selftest.info, selftest.selftest, prepare.prepare, experiments.train),
     *(experiments.evaluate, experiments.reproduce, experiments.export),
     *(generate.rotate, generate.complete, generate.swap),
 ):

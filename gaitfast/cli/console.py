@@ -9,6 +9,7 @@ from functools import partial
 
 from rich.console import Console
 
+from gaitfast.core.names import printable
 from gaitfast.core.progress import Progress
 from gaitfast.core.tables import Table
 
@@ -70,4 +71,4 @@ def print_tables(tables: Iterable[Table], remarks: Iterable[str] = ()) -> None:
 
 
 def _printable(text: str) -> str:
-    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+    return "\n".join(map(printable, text.split("\n")))

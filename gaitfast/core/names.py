@@ -1,11 +1,10 @@
 """The names of users' files: their order, their spelling, and which of them are litter."""
 
-import os
 import re
 import unicodedata
 
 _LITTER = {"thumbs.db", "desktop.ini", "__macosx", "@eadir"}
-_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029]")
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 _NUMBER = re.compile(r"(\d{1,30})")
 
 
@@ -19,7 +18,9 @@ def printable(path: str) -> str:
 
     Control characters and bytes that aren't UTF-8 become escapes such as \\xeb.
     """
-    text = unicodedata.normalize("NFC", os.fsencode(path).decode(errors="backslashreplace"))
+    text = unicodedata.normalize(
+        "NFC", path.encode(errors="surrogateescape").decode(errors="backslashreplace")
+    )
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 

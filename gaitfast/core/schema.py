@@ -42,7 +42,7 @@ class Schema:
     """Its subclasses are frozen dataclasses that check their fields. Numbers may come as text."""
 
     def __init_subclass__(cls) -> None:
-        config = ConfigDict(extra="forbid", defer_build=True)
+        config = ConfigDict(extra="forbid")
         pydantic.dataclasses.dataclass(cls, frozen=True, kw_only=True, config=config)
 
     @pydantic.model_validator(mode="before")

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from gaitfast import demo
+from gaitfast import demo, evaluate
 from gaitfast.cli import main
 from tests.toy import METHODS, SETTINGS, toy_store, toy_walks
 
@@ -75,13 +75,21 @@ def test_a_mistake_gets_its_cause_and_no_traceback(arguments, cause, gaitfast, t
 
 def test_the_demo_reports_both_methods(gaitfast, monkeypatch):
     monkeypatch.setattr(demo, "SETTINGS", SETTINGS)
-    monkeypatch.setattr(demo, "SUBJECTS", 32)
-    monkeypatch.setattr(demo, "VIEWS", ("090",))
+    monkeypatch.setattr(demo, "SUBJECTS", 34)
+    monkeypatch.setattr(demo, "VIEWS", ("054", "090"))
     monkeypatch.setattr(demo, "FRAMES", 8)
+    results = []
+    monkeypatch.setattr(demo, "evaluate", lambda *a, **k: results.append(evaluate(*a, **k)) or results[-1])
     code, out, _ = gaitfast("demo")
-    assert code == 0 and all(word in out for word in ("Synthetic", "mvgsr", "gaitnet", "50.0%"))
+    assert code == 0 and "Synthetic" in out and [result.method for result in results] == METHODS
+    printed = {tuple(words[:2]): words[2:] for line in out.splitlines() if (words := line.split())}
+    for result in results:
+        assert result.probe_sets.keys() == {"same-view", "cross-view"}
+        for name, figure in result.probe_sets.items():
+            rank1, _, chance, *counts = printed[result.method, name]
+            assert (rank1, chance, counts) == (f"{figure.rank1:.1f}%", "25.0%", ["24", "4", "4"])
 
 
 def test_the_command_starts_without_its_heavy_imports():
-    check = "import sys, gaitfast.cli; sys.exit(bool({'torch', 'numpy'} & set(sys.modules)))"
+    check = "import sys, gaitfast.cli; sys.exit(bool({'torch', 'numpy', 'pydantic'} & set(sys.modules)))"
     subprocess.run([sys.executable, "-c", check], check=True)

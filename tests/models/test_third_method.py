@@ -1,5 +1,7 @@
 """A method from one file goes through everything that the two built-in ones do."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -57,3 +59,10 @@ def test_it_enrols_and_identifies(tmp_path):
         assert gaitfast.enroll(run, tmp_path / "people.db", name, walk).added == 1
     [answer] = gaitfast.identify(run, tmp_path / "people.db", walks["Bo"], threshold=0.9)
     assert answer.name == "Bo"
+
+
+def test_the_contributors_page_shows_this_method():
+    here = Path(__file__).parent
+    assert (here / "mean_frame.py").read_text() in (here.parents[1] / "docs" / "contributing.md").read_text(
+        "utf-8"
+    )

@@ -83,7 +83,7 @@ class MvgsrRecogniser(Recogniser, ViewGenerator):
 
     def stream(self, view: str | None = None) -> FeatureStream:
         self._candidates(view)
-        return _Stream(self, view)
+        return _MaskSum(self, view)
 
     def knows_view(self, view: str) -> bool:
         return view in self.views
@@ -161,7 +161,7 @@ class MvgsrRecogniser(Recogniser, ViewGenerator):
         return self.describe_images(observed.images[0], self.views.index(store.walks[indices[0]].view))
 
 
-class _Stream(FeatureStream):
+class _MaskSum(FeatureStream):
     """Keeps only the sum of the masks."""
 
     def __init__(self, recogniser: MvgsrRecogniser, view: str | None) -> None:
