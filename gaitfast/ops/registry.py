@@ -47,13 +47,13 @@ def pull_back(function: Callable[..., Tensor], inputs: Sequence[Tensor], grad: T
     """The gradients of `function(*inputs)`, given that of its result. They have a graph in grad mode."""
     if torch_private.in_transform():
         return torch.func.vjp(function, *inputs)[1](grad)
+    if torch.compiler.is_dynamo_compiling():  # compiled in pieces, the aliases would lose their graph
+        return torch.compiler.disable(pull_back)(function, inputs, grad)
     create_graph = torch.is_grad_enabled()
     with torch.enable_grad():
         # Through aliases: an input may have hooks, be given twice, or be computed from another.
         aliases = [x.view_as(x).requires_grad_() for x in inputs]
-        return torch.autograd.grad(
-            function(*aliases), aliases, grad, create_graph=create_graph, materialize_grads=True
-        )
+        return torch.autograd.grad(function(*aliases), aliases, grad, create_graph=create_graph)
 
 
 def _reference_gradients(

@@ -37,7 +37,7 @@ def in_forward_mode() -> bool:
 
 def is_batched_gradient(grad: Tensor) -> bool:
     """Whether `grad` stands for several, as under `is_grads_batched` and `vectorize`."""
-    return torch._C._functorch.is_legacy_batchedtensor(grad)
+    return not torch.compiler.is_dynamo_compiling() and torch._C._functorch.is_legacy_batchedtensor(grad)
 
 
 def list_values(tensor: Tensor) -> list[Any]:

@@ -1,7 +1,6 @@
 """Every way in which PyTorch differentiates or hooks a call, and the problems that each way is tried on.
 
-To add an op, add a function that makes its `Problem` to `PROBLEMS` in test_derivatives.py. Another test file
-can also call `check(make_problem, way)` for each `way` of `WAYS`.
+To add an op, add a function that makes its `Problem` to `PROBLEMS` in test_derivatives.py.
 """
 
 import copy
@@ -14,6 +13,7 @@ from torch.autograd import forward_ad, functional
 from torch.nn.modules import module as all_modules
 from torch.nn.utils import parametrize
 from torch.utils import checkpoint
+from torch.utils.flop_counter import FlopCounterMode
 
 from tests.ops.problems import relative_error
 
@@ -254,6 +254,14 @@ def compiled_transform(transform, model, x):
         return torch.compile(transform(function), fullgraph=True, backend="aot_eager")(t)
 
 
+def compiled_backward(model, x):
+    if model.op is model.reference:
+        return ordinary(model, x)
+    torch.compiler.reset()
+    with torch._dynamo.compiled_autograd._enable(torch.compile(backend="aot_eager")):
+        return ordinary(model, x)
+
+
 def first(function):
     return lambda t: function(t)[0]
 
@@ -315,9 +323,11 @@ WAYS = {
     ),
     "parametrisation": parametrised,
     "function mode": partial(inside, ScalingLayers, ordinary),
+    "dispatch mode": partial(inside, partial(FlopCounterMode, display=False), ordinary),
     "autocast penalty": lambda model, x: penalty(model, x, bfloat16()(model)),
     "autocast dual tensors": partial(inside, bfloat16, dual),
     "compiled": partial(compiled, ordinary, backend="aot_eager"),
+    "compiled autograd": compiled_backward,
     "compiled penalty": partial(compiled, penalty, backend="eager"),
     "compiled func.jacrev": partial(compiled_transform, func.jacrev),
     "compiled func.jacfwd": partial(compiled_transform, func.jacfwd),

@@ -8,7 +8,7 @@ from torch import func, nn
 
 from gaitfast import ops
 from gaitfast.models.layers import run_layers
-from gaitfast.ops import reference
+from gaitfast.ops import pool, reference
 from gaitfast.ops.backend import INSTRUCTION_SETS
 from tests.ops.derivatives import WAYS, Problem, check
 from tests.ops.problems import batch_norm, chains, clips, generator
@@ -64,6 +64,11 @@ PROBLEMS = {
     "dropout": lambda: public("lstm_gait_feature", *clips(2, 3, 3, 4, 2, 5, dropout=0.4)[:2]),
     "langevin": langevin,
     "soft_mask_crop": crop,
+    "pool_time": lambda: public("pool_time", torch.randn(2, 3, 3, 2, 2), lengths=LENGTHS),
+    "pool_strips": lambda: public("pool_strips", torch.randn(2, 3, 3, 2, 2), [1, 2], lengths=LENGTHS),
+    "pool_walks": lambda: Problem(
+        pool.pool_walks, reference.pool.pool_walks, torch.randn(1, 5, 2, 2, 3), 2, 2
+    ),
     "matmul": lambda: layers(
         (2, 3), nn.Linear(3, 4), nn.Unflatten(1, (4, 1, 1)), nn.ConvTranspose2d(4, 2, 4)
     ),

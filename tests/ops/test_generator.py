@@ -205,6 +205,13 @@ def test_flat_latents_work_without_fusing(make):
         assert error([make()], FLAT) < 2e-5
 
 
+def test_an_unfused_generator_works_in_compiled_code():
+    torch.compiler.reset()
+    module, run = linear((4, 4), [lambda _: nn.GELU()]), torch.compile(ops.langevin, backend="aot_eager")
+    with pytest.warns(UserWarning, match="GELU"):
+        assert error([module], FLAT, run=run) < 2e-5
+
+
 def test_dropout_in_training_is_not_fused():
     with pytest.warns(UserWarning, match="Own"):
         ops.langevin(torch.randn(2, 5), [with_functions().train()], torch.rand(1, 2, 2, 8, 8), steps=1)
