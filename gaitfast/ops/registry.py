@@ -77,8 +77,9 @@ class _Differentiated(torch.autograd.Function):
         ctx.rule, ctx.lengths = rule, lengths
         ctx.others = [None if isinstance(arg, Tensor) else arg for arg in flat]
         ctx.save_for_backward(*[arg if isinstance(arg, Tensor) else None for arg in flat], *kept)
-        ctx.mark_non_differentiable(*kept)
-        ctx.set_materialize_grads(False)
+        if kept:
+            ctx.mark_non_differentiable(*kept)
+            ctx.set_materialize_grads(False)
         return outputs
 
     @staticmethod
