@@ -9,6 +9,7 @@ import copy
 import gzip
 import io
 import lzma
+import math
 import os
 import re
 import tarfile
@@ -21,12 +22,14 @@ from typing import IO, Any
 
 from gaitfast.imaging import limits
 
-SUFFIX = re.compile(r"\.(zip|tar|tgz|tbz2|txz|tar\.(gz|bz2|xz))$", re.IGNORECASE)
+SUFFIX = re.compile(r"\.(zip|tar|tgz|tbz2?|txz|tar\.(gz|bz2|xz))$", re.IGNORECASE)
 OTHER_SUFFIX = re.compile(
-    r"(\.tar)?\.(7z|rar|zipx|cab|t?zst|lz4?|lzma|gz|bz2|xz|z\d\d|(7z|zip)\.\d{3})$", re.IGNORECASE
+    r"(\.tar)?\.(7z|rar|zipx|cab|iso|t?zst|lz4?|lzma|gz|bz2|xz|z|z\d\d|(7z|zip|tar|gz)\.\d{3})$",
+    re.IGNORECASE,
 )
 UNPACK_FIRST = "packed in a form that gaitfast can't read, so unpack it first"
 MAX_DICTIONARY_BYTES = 256 * 2**20  # of LZMA; `xz -9` uses a quarter of that
+MAX_DIRECTORY_BYTES = 16 * 2**20  # of a zip's list of members, which takes ten times that in memory
 
 # zipfile raises RuntimeError for a password, and ValueError for a bad name.
 ERRORS = (
@@ -71,7 +74,9 @@ def is_archive(path: Path) -> bool:
     return bool(SUFFIX.search(path.name) or _SIGNATURE.match(start) or start.startswith(_OTHER_SIGNATURES))
 
 
-def members(file: IO[bytes], charge: Callable[[int], None]) -> Iterator[Member]:
+def members(
+    file: IO[bytes], charge: Callable[[int], None], largest_directory: int = MAX_DIRECTORY_BYTES
+) -> Iterator[Member]:
     """Every member but the folders, in the archive's order.
 
     `charge` hears how many bytes are about to be unpacked, headers included, and may raise.
@@ -80,7 +85,7 @@ def members(file: IO[bytes], charge: Callable[[int], None]) -> Iterator[Member]:
     start = file.read(_BLOCK)
     file.seek(0)
     if start.startswith((b"PK\3\4", b"PK\5\6")):
-        return _zip_members(file, charge)
+        return _zip_members(file, charge, largest_directory)
     if start.startswith(_OTHER_SIGNATURES):
         raise Unsupported(UNPACK_FIRST)
     stream: Any = file
@@ -128,8 +133,23 @@ class _Lzma(io.RawIOBase):
         return len(data)
 
 
-def _zip_members(file: IO[bytes], charge: Callable[[int], None]) -> Iterator[Member]:
-    with zipfile.ZipFile(file) as archive:
+class _Capped:
+    """A file that refuses to read more than `limit` at once, which is how `zipfile` reads a directory."""
+
+    def __init__(self, file: IO[bytes], limit: float) -> None:
+        self._file, self.limit = file, limit
+        self.seek, self.tell, self.seekable = file.seek, file.tell, file.seekable
+
+    def read(self, count: int = -1) -> bytes:
+        if count > self.limit:
+            raise Unsupported(_past("list of members", int(self.limit)))
+        return self._file.read(count)
+
+
+def _zip_members(file: IO[bytes], charge: Callable[[int], None], largest_directory: int) -> Iterator[Member]:
+    capped = _Capped(file, largest_directory)
+    with zipfile.ZipFile(capped) as archive:
+        capped.limit = math.inf
         for info in archive.infolist():
             charge(_BLOCK + max(info.file_size, info.compress_size))
             if info.filename.endswith(("/", "\\")):

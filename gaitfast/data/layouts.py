@@ -21,7 +21,6 @@ LEVELS = ("subject", "condition", "view", "skip")
 MASK_FOLDERS = {"masks", "silhouettes"}
 _ROLE_FOLDERS = MASK_FOLDERS | {"frames", "images"}
 _KNOWN_NAME_WORTH = 4  # files that fit a generic layout: the CMU faces' three sizes, wrapped twice, fit one
-_MAX_TAKES = 9  # more numbers than this in each folder could as well be subjects
 _MAX_READINGS = 6
 
 
@@ -30,22 +29,24 @@ def _starts_with(words: str) -> str:
 
 
 _TRAINING = r"(?<![a-z])train(ing)?(set)?(?![a-z])"
-_CASIA_B_CONDITION = r"(nm|bg|cl)-\d\d"
+_COUNTER = r"[a-z]|0?\d|(?![ps])[a-z]\d"  # p1 and s1 may be people
+_MAX_COUNTERS = 9
 # What a name in lower case stands for: the first that fits.
 _MEANINGS = {
-    "subjects": r"^((?!(19|20)\d\d$)\d{3,5}|(s\d|p|id|sub|subj|subject|person|participant|user)[ _-]?\d+)$",
+    "IDs": r"^(?!(19|20)\d\d$)\d{3,5}$|^(s\d|p|id|sub(j|ject)?|person|participant|patient|user)[ _-]?\d+$",
     "conditions": r"^\d{8}[_-]\d{4}|^(00|45|90)_\d$|"  # a camera's date and time, and CASIA-A's walks
     + _starts_with(
-        r"(nm|bg|cl)(?=[-_]?\d) (?<=\d-)(nm|bg|cl) f[nsqb](?=\d) normal coat jacket clothes shoes bag "
-        "backpack carry(ing)? with(out)? slow fast walk(ing)? run(ning)? cond(ition)? take seq(uence)? trial "
-        "clip rec(ording)? img vid(eo)? mov mvi dsc pxl gopr"
+        r"(nm|bg|cl)(?=[-_]?\d) (?<=\d-)(nm|bg|cl) f[nsqb](?=\d) normal coat jacket clothes outfit shoes "
+        "boots sandals heels barefoot bag backpack carry(ing)? with(out)? slow fast walk(ing)? run(ning)? "
+        "cond(ition)? take seq(uence)? trial clip rec(ording)? img vid(eo)? mov mvi dsc pxl gopr"
     ),
     "views": _starts_with(r"side front(al)? back rear left right view angle deg cam(?=[-_]?\d) camera"),
     "groups": rf"^(19|20)\d\d([-_.]?\d\d){{0,2}}$|{_TRAINING}|"  # a year or a date
     + _starts_with(
-        "(test|testing|valid|validation)(set)? eval gallery probes? query session data(sets?)? set subset "
-        "split fold part batch group site scene day (mon|tues|wednes|thurs|fri|satur|sun)day morning evening "
-        "night (fe)?male (wo)?men (in|out)doors? raw seg sils? rgb videos casia subjects people"
+        "(test|testing|valid|validation)(set)? eval gallery probes? query session visit data(sets?)? set "
+        "subset split fold part batch group site scene day week (mon|tues|wednes|thurs|fri|satur|sun)day "
+        "morning evening night (fe)?male (wo)?men (in|out)doors? raw seg sils? rgb videos casia subjects "
+        "people"
     ),
 }
 
@@ -165,20 +166,16 @@ def label(entries: Iterable[Entry], layouts: Sequence[Layout]) -> Labelled:
 
     def merit(key: tuple[int, int]) -> tuple[int, ...]:
         index, depth = key
-        several = len({subject for subject, _, _ in fits[key]}) > 1  # a lone one may be a wrapping folder
+        layout, subjects = layouts[index], [subject for subject, _, _ in fits[key]]
         # Generic layouts fit the others' names too inside a wrapping folder, so they count less.
-        return (1 if layouts[index].levels else 2) * len(fits[key]), several, -depth, -index
+        explained = (1 if layout.levels else 2) * len(subjects)
+        is_no_wrapper = len({*subjects}) > 1 or _meaning(subjects) == "IDs"
+        return explained, not _are_words(subjects), is_no_wrapper, -depth, -index
 
-    ranked = sorted(fits, key=merit, reverse=True)
-    best, doubt = ranked[0], ""
-    # Of equal fits, one whose subjects are plainly something else gives way to the next.
-    for key in (key for key in ranked if merit(key)[0] == merit(ranked[0])[0]):
-        cause, is_wrong = _doubt(layouts[key[0]], fits[key])
-        best, doubt = (best, doubt or cause) if cause else (key, "")
-        if not is_wrong:
-            break
+    best = max(fits, key=merit)
     layout, copies = layouts[best[0]], dict(fits[best])
-    others = [fits[key] for key in ranked if key[0] == best[0] and key != best]
+    doubt = _doubt(layout, [entry for entry, *_ in copies.values()])
+    others = [fits[key] for key in fits if key[0] == best[0] and key != best]
     if elsewhere := _at_other_depths(layout, copies, others):
         if layout.levels and not layout.stated:
             doubt = doubt or f"{next(iter(elsewhere.values()))[0].path} looks like a walk at another depth"
@@ -205,20 +202,22 @@ def _names(entry: Entry) -> list[str]:
     return [name for name in printable(entry.path).split("/") if name.lower() not in _ROLE_FOLDERS]
 
 
-def _levels(entries: Sequence[Entry]) -> list[tuple[str, ...]]:
+def _levels(entries: Sequence[Entry]) -> list[Names]:
     """The names at each level, from the top down to the walks, as far up as all the paths go."""
     paths = [_names(entry)[::-1] for entry in entries]
     for entry, names in zip(entries, paths, strict=True):
         if isinstance(entry, File):
             names[0] = names[0].rpartition(".")[0]
-    return [*zip(*paths, strict=False)][::-1]
+    return [*reversed([*zip(*paths, strict=False)])]
 
 
 def _meaning(level: Names) -> str | None:
-    """What at least half of a level's names stand for. Angles and subjects can both be three digits."""
+    """What a level's names stand for. All must be counters or angles; for the other meanings, half do."""
     names = {name.lower() for name in level}
-    if all(re.fullmatch(r"[0-3]\d\d", name) and not (int(name) % 15 and int(name) % 18) for name in names):
-        return "angles"
+    if len(names) <= _MAX_COUNTERS and all(re.fullmatch(_COUNTER, name) for name in names):
+        return "counters"
+    if all(re.fullmatch(r"[0-3]?\d?\d", name) and not (int(name) % 15 and int(name) % 18) for name in names):
+        return "views"
     votes = Counter(
         next((meaning for meaning, pattern in _MEANINGS.items() if re.search(pattern, name)), None)
         for name in names
@@ -226,36 +225,45 @@ def _meaning(level: Names) -> str | None:
     return next((meaning for meaning in _MEANINGS if 2 * votes[meaning] >= len(names)), None)
 
 
-def _doubt(layout: Layout, copies: dict[Labels, list[Entry]]) -> tuple[str, bool]:
-    """Why a generic layout's subjects may be something else, and whether their names prove it."""
-    if layout.stated or layout.depth == 1 or not layout.levels:
-        return "", False
-    levels = _levels([entry for entry, *_ in copies.values()])
-    above, (subjects, conditions, *views) = levels[: -layout.depth], levels[-layout.depth :]
-    own, second, third = _meaning(subjects), _meaning(conditions), _meaning(views[0]) if views else "views"
-    if own in ("groups", "conditions", "views"):
-        return f"the subjects would be {_some(subjects)}, which look like {own}", True
-    if second in ("angles", "views") and third == "conditions":
-        return f"the views would be {_some(views[0])}, which look like conditions", False
-    if own == "subjects" and second != "subjects":
-        return "", False
+def _are_words(level: Names) -> bool:
+    """Whether these can't be people. Angles can: 015 and 090 may be subjects."""
+    meaning = _meaning(level)
+    return meaning in ("groups", "conditions") or (meaning == "views" and not level[0].isdigit())
+
+
+def _doubt(layout: Layout, entries: Sequence[Entry]) -> str:
+    """Why a generic layout's levels may be something else. docs/data.md states these rules."""
+    if layout.stated or len(layout.levels) < 2:
+        return ""
+    levels = _levels(entries)
+    above, (subjects, conditions, views) = levels[: -layout.depth], [*levels[-layout.depth :], ("000",)][:3]
+    own, second, third = map(_meaning, (subjects, conditions, views))
+    if _are_words(subjects):
+        return f"the subjects would be {_some(subjects)}, which look like {own}"
+    if (second, third) == ("views", "conditions"):
+        return f"the views would be {_some(views)}, which look like conditions"
+    if own == "IDs":
+        return ""
+    others = [level for level in above if len({*level}) > 1] + [conditions]
+    others += [] if second == "conditions" else [views]
+    rivals = [level for level in others if _meaning(level) == "IDs"]
+    if (own, second) == ("counters", "views"):  # such as alice/1/side.mp4, where alice is no wrapping folder
+        rivals += [level for level in above[-1:] if not _meaning(level)]
+    rivals += _unexplained(subjects, conditions, views)
+    return f"the subjects could be {_some(subjects)}, or else {_some(rivals[0])}" if rivals else ""
+
+
+def _unexplained(subjects: Names, conditions: Names, views: Names) -> list[Names]:
+    """The level below the subjects that has more names than they have, if those could be people's."""
+    second, third = _meaning(conditions), _meaning(views)
+    if second == "views" or any(_meaning([name]) == "conditions" for name in {*conditions}):
+        return []
     count, kinds = len({*subjects}), len({*conditions})
-    rivals = [conditions, *(level for level in above if len({*level}) > 1)]
-    rivals += views if second != "conditions" else []
-    if own != "subjects" and (rival := next((r for r in rivals if _meaning(r) == "subjects"), None)):
-        return f"the subjects could be {_some(subjects)}, or else {_some(rival)}", False
-    if second in ("angles", "views") or any(_meaning([name]) == "conditions" for name in {*conditions}):
-        return "", False
-    if second == "groups" and (count > 1 or third in ("angles", "views")):  # such as a subject's sessions
-        return "", False
-    # The names say nothing. Subjects outnumber the groups above them, and the conditions below, takes aside.
-    shared = 2 * len({*zip(subjects, conditions, strict=True)}) >= 3 * kinds
-    takes = shared and kinds <= _MAX_TAKES and all(name.isdigit() for name in conditions)
-    if (kinds > count and not takes) or (third == "conditions" and own != "subjects"):
-        return f"the subjects could be {_some(subjects)}, or else {_some(conditions)}", False
-    if count == kinds == 1 and len(copies) > 1 and own != "subjects" and third not in ("angles", "views"):
-        return f"the subjects could be {subjects[0]}, or else {_some(views[0])}", False
-    return "", False
+    are_shared = count == 1 or len({*zip(subjects, conditions, strict=True)}) > kinds
+    are_takes = second == "counters" and are_shared
+    if second != "groups" and (third == "conditions" or (kinds > count and not are_takes)):
+        return [conditions]
+    return [views] if count == 1 < len({*views}) and not third else []
 
 
 def _at_other_depths(
@@ -275,10 +283,10 @@ def _at_other_depths(
 
 
 def _in_both_splits(layout: Layout, copies: dict[Labels, list[Entry]]) -> str:
-    """Some data sets number their training and their test subjects from 1 each."""
+    """Some data sets number their training and their test subjects from 1 each. CASIA-B doesn't."""
     sides: dict[str, set[bool]] = defaultdict(set)
     for (subject, condition, _), (entry, *_) in copies.items():
-        if layout.levels and not re.fullmatch(_CASIA_B_CONDITION, condition):
+        if layout.levels and not re.fullmatch(r"(nm|bg|cl)-\d\d", condition):
             sides[subject].add(bool(re.search(_TRAINING, "/".join(_names(entry)[: -layout.depth]).lower())))
     twice = [subject for subject in sides if len(sides[subject]) > 1]
     return f"{_some(twice)} in the training set and outside it may be different people" if twice else ""
@@ -293,14 +301,16 @@ def _readings(entries: Sequence[Entry], depth: int | None) -> list[str]:
     meanings = [_meaning(level) for level in levels]
     varied = [len({*level}) > 1 for level in levels]
     top = varied.index(True) if any(varied) else len(levels)
-    nearby = range(max(min(top, len(levels) - 3), 0), len(levels))
-    places = [at for at in nearby if meanings[at] == "subjects"] or [at for at in nearby if not meanings[at]]
+    start = top - 1 if "counters" in meanings[top : top + 1] else top  # they may be one person's takes
+    nearby = range(max(min(start, len(levels) - 3), 0), len(levels))
+    unnamed = [at for at in nearby if not meanings[at] or (meanings[at] == "counters" and at < nearby[-1])]
+    places = [at for at in nearby if meanings[at] == "IDs"] or unnamed or [*nearby[-1:]]
     places = [at for at in places if all(_meaning([name]) != "groups" for name in {*levels[at]})]
     places.sort(key=lambda at: not varied[at])
     found = []
     for at in dict.fromkeys(places + ([len(levels) - depth] if depth else [])):
         below = range(at + 1, len(levels))
-        named = (n for n in below if meanings[n] in ("angles", "views"))
+        named = (n for n in below if meanings[n] == "views")
         view = next(named, below[-1] if len(below) > 1 else None)
         lower = [
             "view" if n == view else "condition" if varied[n] or n < below[-1] or n == at + 1 else "skip"
@@ -323,7 +333,7 @@ def _parts(copies: dict[Labels, list[Entry]]) -> list[str]:
     names = [level for level in levels if _meaning(level) == "groups" and len({*level}) > 1]
     if twins := next((entries for entries in copies.values() if len(entries) > 1), None):
         apart = (level for level in _levels(twins) if len({*level}) > 1)
-        names += [level for level in apart if _meaning(level) != "subjects"][:1]
+        names += [level for level in apart if _meaning(level) != "IDs"][:1]
     return sorted({*names[0]})[:_MAX_READINGS] if names else []
 
 

@@ -12,7 +12,7 @@ from datetime import timedelta
 from functools import partial
 from itertools import chain, count, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -283,27 +283,13 @@ def _preprocessing(plan: Plan) -> dict[str, Any]:
     return preprocessing(colour=False) | {"content": plan.content}
 
 
-class _Outcomes(Dataset[Outcome | Exception]):
-    def __init__(self, jobs: Sequence[Job]) -> None:
-        self._jobs = jobs
-
-    def __len__(self) -> int:
-        return len(self._jobs)
-
-    def __getitem__(self, index: int) -> Outcome | Exception:
-        try:
-            return self._jobs[index]()
-        except (GaitfastError, OSError) as error:  # a loader would bury the message under a traceback
-            return error
-
-
 def _outcomes(jobs: Sequence[Job], workers: int | None) -> Iterator[Outcome]:
     workers = min(torch.get_num_threads() if workers is None else workers, len(jobs))
     # A loader keeps the order and bounds the walks in flight.
     for outcome in DataLoader(
-        _Outcomes(jobs),
+        cast(Dataset[Job], jobs),
         batch_size=None,
-        collate_fn=_unchanged,
+        collate_fn=_run,  # a worker calls it
         num_workers=workers if workers > 1 else 0,
         prefetch_factor=4 if workers > 1 else None,
         worker_init_fn=_end_with_parent,
@@ -314,8 +300,11 @@ def _outcomes(jobs: Sequence[Job], workers: int | None) -> Iterator[Outcome]:
         yield outcome
 
 
-def _unchanged(outcome: object) -> object:
-    return outcome
+def _run(job: Any) -> Outcome | Exception:
+    try:
+        return job()
+    except (GaitfastError, OSError) as error:  # a loader would bury the message under a traceback
+        return error
 
 
 def _end_with_parent(_worker: int) -> None:

@@ -8,10 +8,11 @@ that.
 """
 
 import os
+import re
 import struct
 import zlib
 from array import array
-from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -36,6 +37,7 @@ RECORD = struct.Struct("<II")  # lengths of an image's name and data, which foll
 CHUNK = 2**20
 TABLE_SUFFIXES = (".csv", ".tsv")
 _EXAMPLES = 4
+_COMPRESSED_NOTES = re.compile(r"\.(txt|md|log|csv|tsv|json|xml|pdf|ps|mat)\.\w+$", re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -191,33 +193,39 @@ class Source:
 
     def within(self, path: str) -> "Source":
         """The part at `path`, which may name a file, an image or a folder."""
-        entries, prefix = self._sorted, _sort_key(path)
-        start = stop = bisect_left(entries, prefix, key=lambda entry: _sort_key(entry.path))
-        while stop < len(entries) and _sort_key(entries[stop].path).startswith(prefix):
-            stop += 1
-        found = entries[start:stop] or self._image(path)
-        folders = {entry.path: entry for entry in found if isinstance(entry, Folder)}
-        return Source(folders, [entry for entry in found if isinstance(entry, File)])
+        path = printable(path)
+        if path not in self._below and is_image(path):
+            return Source(files=[self._images[path]] if path in self._images else [])
+        return self._below.get(path) or Source()
 
-    def packed(self) -> str | None:
-        """The path of an archive in it that has to be unpacked first."""
-        return next((skip.where for skip in self.skips if skip.cause == archives.UNPACK_FIRST), None)
-
-    def _image(self, path: str) -> list[File]:
-        return [file] if is_image(path) and (file := self._images.get(printable(path))) else []
+    def refuse_packed(self) -> None:
+        """An archive that can't be read may hold walks, unless a folder of its name has them already."""
+        for where in (skip.where for skip in self.skips if skip.cause == archives.UNPACK_FIRST):
+            if archives.OTHER_SUFFIX.sub("", printable(where)) not in self._below:
+                raise GaitfastError(
+                    f"{printable(where)} is {archives.UNPACK_FIRST}. If it holds no walks that you need, "
+                    "move it out of the source, or choose the rest with --include."
+                )
 
     @cached_property
-    def _sorted(self) -> list[File | Folder]:
-        entries: list[File | Folder] = [*self.folders.values(), *self.files]
-        return sorted(entries, key=lambda entry: _sort_key(entry.path))
+    def _below(self) -> dict[str, "Source"]:
+        parts: dict[str, Source] = defaultdict(Source)
+        for folder in self.folders.values():
+            for path in _path_and_parents(folder.path):
+                parts[path].folders[folder.path] = folder
+        for file in self.files:
+            for path in _path_and_parents(file.path):
+                parts[path].files.append(file)
+        return parts
 
     @cached_property
     def _images(self) -> dict[str, File]:
         return {printable(file.path): file for folder in self.folders.values() for file in folder.files()}
 
 
-def _sort_key(path: str) -> str:
-    return f"{printable(path)}/" if path else ""
+def _path_and_parents(path: str) -> set[str]:
+    names = printable(path).split("/")
+    return {"/".join(names[:end]) for end in range(len(names) + 1)}
 
 
 @dataclass(frozen=True)
@@ -267,7 +275,7 @@ class _Scan:
         self._pack_path = ""
         self._pack_bytes = 0
         self._bytes_left = 0  # that the current archive may still unpack to
-        self._largest_member = 0
+        self._largest_member = self._largest_directory = 0
         self._stamp = 0  # of the current archive
 
     def add_directory(self, directory: Path, parts: Parts, ancestors: tuple[Path, ...]) -> None:
@@ -306,20 +314,27 @@ class _Scan:
             self._skip("file", parts, "a broken link or special file")
         elif self._scanner.takes(path.name):
             self.add_file(path, parts)
-        elif not (suffix := archives.SUFFIX.search(path.name) or archives.OTHER_SUFFIX.search(path.name)):
-            self._skip("file", parts, "not an image")
-        elif (path.parent / (stem := path.name[: suffix.start()])).is_dir():
+        elif not archives.SUFFIX.search(path.name):
+            self._skip_unknown(parts)
+        elif (path.parent / (stem := archives.SUFFIX.sub("", path.name))).is_dir():
             self._skip("file", parts, "an archive beside the folder of its name, which is used")
-        elif suffix.re is archives.OTHER_SUFFIX:
-            self._skip("file", parts, archives.UNPACK_FIRST)
         else:
             self.add_archive_file(path, (*parts[:-1], stem))
+
+    def _skip_unknown(self, parts: Parts) -> None:
+        if not archives.OTHER_SUFFIX.search(parts[-1]) or _COMPRESSED_NOTES.search(parts[-1]):
+            self._skip("file", parts, "not an image")
+        elif _is_included(self._scanner.include, *parts):
+            self._skip("file", parts, archives.UNPACK_FIRST)
+        else:
+            self._skip("file", parts, "an archive that wasn't searched for --include (unpack it first)")
 
     def _is_left_out(self, parts: Parts) -> bool:
         """Archives may hold what is included, and a manifest names it."""
         return not (
             _is_included(self._scanner.include, *parts)
             or archives.SUFFIX.search(parts[-1])
+            or archives.OTHER_SUFFIX.search(parts[-1])
             or parts[-1].lower().endswith(TABLE_SUFFIXES)
         )
 
@@ -333,6 +348,7 @@ class _Scan:
             size = path.stat().st_size
             self._bytes_left = max(limits.MAX_EXPANSION_BYTES, limits.MAX_EXPANSION_RATIO * size)
             self._largest_member = max(limits.MAX_EXPANSION_BYTES, limits.MAX_MEMBER_RATIO * size)
+            self._largest_directory = max(archives.MAX_DIRECTORY_BYTES, size)
             if not self._pack_path:
                 with NamedTemporaryFile(dir=self._scanner.scratch, delete=False) as pack:
                     self._pack_path = pack.name
@@ -345,7 +361,8 @@ class _Scan:
         if nesting > limits.MAX_ARCHIVE_NESTING:
             raise _past_limit(label, f"{limits.MAX_ARCHIVE_NESTING} nested archives")
         try:
-            for member, size, read in archives.members(file, partial(self._charge, label)):
+            charge = partial(self._charge, label)
+            for member, size, read in archives.members(file, charge, self._largest_directory):
                 if size > self._largest_member and not archives.SUFFIX.search(member):
                     raise _past_limit(
                         f"{label}/{member}", f"{limits.MAX_MEMBER_RATIO} times its archive's size"
@@ -367,8 +384,7 @@ class _Scan:
                         inner = (*folder, archives.SUFFIX.sub("", name))
                         self._add_archive(copy, f"{label}/{member}", inner, nesting + 1)
                 else:
-                    packed = archives.OTHER_SUFFIX.search(name)
-                    self._skip("file", (*folder, name), archives.UNPACK_FIRST if packed else "not an image")
+                    self._skip_unknown((*folder, name))
         except archives.Unsupported as cause:
             raise GaitfastError(printable(f"{label} is {cause}.")) from cause
         except archives.ERRORS as error:

@@ -196,5 +196,42 @@ def test_other_archives_are_to_be_unpacked_first(tmp_path, tree, prepared, name)
         for read in (prepared, read_walk):
             with pytest.raises(GaitfastError, match="unpack it first"):
                 read(source)
-    (folder / name).rename(tree / name)
-    assert f"unpack it first: {name}" in prepared(tree)[1]
+
+
+@pytest.mark.parametrize("name", ["003.7z", "003.part1.rar", "003.tar.gz.001", "003/nm-01/090/090.pkl.gz"])
+def test_walks_in_such_an_archive_are_never_just_left_out(tree, prepared, either, name):
+    (tree / "003/nm-01/090").mkdir(parents=True)
+    for packed in (name, "002.7z", "notes.txt.gz"):
+        (tree / packed).write_bytes(b"?")
+    with pytest.raises(GaitfastError, match=f"{name} .*unpack it first.*--include"):
+        prepared(either(tree))
+    store, skipped = prepared(either(tree), include="*.png")
+    assert len(store.walks) == 2 and "2 files: an archive that wasn't searched" in skipped
+
+    (tree / "manifest.csv").write_text(f"path,subject,condition,view\n{WALK},1,a,0\n003/nm-01/090,3,a,0\n")
+    with pytest.raises(GaitfastError, match="unpack it first"):
+        prepared(either(tree))
+
+    for path in (name, "manifest.csv"):
+        (tree / path).unlink()
+    store, skipped = prepared(either(tree))
+    assert len(store.walks) == 2 and "002.7z" in skipped and "notes.txt.gz" in skipped
+
+
+def test_a_nested_zip_with_a_huge_list_of_members_is_refused_unread(tmp_path, prepared):
+    size = 2 * archives.MAX_DIRECTORY_BYTES
+    inner = b"PK\3\4" + bytes(size) + struct.pack("<4s4H2IH", b"PK\5\6", 0, 0, 1, 1, size, 4, 0)
+    source = pack(tmp_path / "outer.zip", [("inner.zip", inner)])
+    tracemalloc.start()
+    try:
+        with pytest.raises(GaitfastError, match=r"inner\.zip .*list of members is past the limit"):
+            prepared(source)
+        assert tracemalloc.get_traced_memory()[1] < size / 4
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_list_of_members_may_be_as_large_as_the_outermost_archive(tmp_path, tree, prepared, monkeypatch):
+    monkeypatch.setattr(archives, "MAX_DIRECTORY_BYTES", 0)
+    source = pack(tmp_path / "outer.tar.gz", [("inner.zip", zipped(files(tree)))])
+    assert len(prepared(source)[0].walks) == 2

@@ -152,6 +152,17 @@ class TestOpenGait:
         assert labels(store) == [("001", "nm-01", "090")]
         np.testing.assert_array_equal(store.frames(0), prepared(tree)[0].frames(0))
 
+    @pytest.mark.parametrize("axes", [(0, 1, 2, 3), (0, 3, 1, 2)])
+    @pytest.mark.parametrize("colours", [[(68, 1, 84), (253, 231, 36)], [(0, 0, 0), (255, 255, 255)]])
+    def test_masks_in_two_colours_are_masks(self, tree, scene, prepared, pickled, colours, axes):
+        painted = np.uint8(colours)[scene[1] // 255].transpose(axes)
+        store = pickled({"090.pkl": np.concatenate([0 * painted[:1], painted])})
+        assert store.preprocessing["content"] == "silhouette"
+        np.testing.assert_array_equal(store.frames(0), prepared(tree)[0].frames(0))
+        store = pickled({"090.pkl": painted, "090-frames.pkl": scene[0]})
+        assert store.preprocessing["content"] == "masked-rgb"
+        np.testing.assert_array_equal(store.masks(0), prepared(tree)[0].masks(0))
+
     def test_crops_that_are_aligned_already_keep_every_frame(self, tree, prepared, pickled):
         aligned = prepared(tree)[0]
         store = pickled({"090.pkl": aligned.masks(0)[:, :, 10:54].copy()})

@@ -53,10 +53,25 @@ def test_a_clear_tree_needs_no_option(tree, expected, wrapper, suffix):
     assert subjects(" ".join(wrapper + branch for branch in tree.split()), suffix) == expected
 
 
+@pytest.mark.parametrize("people", ["001", "p1", "fyc", "Zoë,alice", "1,2,3"])
+@pytest.mark.parametrize("conditions", ["a,b,c,d", "1,2,3,4", "t1,t2,t3,t4", "walk1,walk2", "monday,tuesday"])
+def test_a_small_tree_with_many_conditions_needs_no_option(people, conditions):
+    for wrapper, views in product(("", "wrap/"), ("090", "left,right", "x,y")):
+        assert subjects(f"{wrapper}{people}/{conditions}/{views}", "") == people
+
+
+def test_the_takes_of_one_person_are_not_people_in_a_wrapping_folder():
+    assert subjects("001/a,b,c/side", ".mp4") == "001"
+    for tree in ("fyc/1,2,3/side", "fyc/1,2,3/side/any"):
+        with pytest.raises(GaitfastError, match=r"--levels subject/condition/view\S*  \(subjects fyc;"):
+            walks(tree, ".mp4")
+
+
 @pytest.mark.parametrize("suffix", ["", ".mp4"])
 @pytest.mark.parametrize(
     ("tree", "expected"),
     [
+        ("north/1,2/090 south/3,4/090", "1,2,3,4"),
         ("train/00001/4XPn test/00002/etaG", "00001,00002"),
         ("train/al,bo/a,b test/cy/a,b", "al,bo,cy"),
         ("gallery,probe/al,bo/090", "al,bo"),

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import cast
 
 from gaitfast.core.names import printable
-from gaitfast.data import archives
 from gaitfast.data.layouts import Labelled, Labels, holds_masks, walk_order
 from gaitfast.data.readers import images, manifest, opengait, single, videos
 from gaitfast.data.readers.base import Plan, Reader, Request
@@ -32,6 +31,7 @@ def plan_source(path: Path, masks: Path | None, scanner: Scanner, request: Reque
             raise GaitfastError("A manifest names its walks itself, so it takes no --levels.")
         return manifest.plan(*table, source, scanner, request)
 
+    source.refuse_packed()
     reader, found, marked = _recognise(source, request.levels)
     if found.layout is None:
         raise _unknown_layout(path, source, READERS, request)
@@ -78,6 +78,7 @@ def _masks_apart(
     path: Path, scanner: Scanner, found: Labelled, levels: str | None
 ) -> tuple[Labelled, list[Skip]]:
     source = scanner.scan(path)
+    source.refuse_packed()
     marked = images.FOLDERS.label(single.mask_folders(source), levels)
     if len(found.copies) == len(source.folders) == 1:  # one walk and one folder of masks, whatever its name
         marked = Labelled(copies={labels: [*source.folders.values()] for labels in found.copies})
@@ -99,8 +100,6 @@ def _out_of_place(entries: Iterable[Entry], found: Labelled) -> list[Skip]:
 
 
 def _unknown_layout(path: Path, source: Source, readers: Iterable[Reader], request: Request) -> GaitfastError:
-    if packed := source.packed():
-        return GaitfastError(printable(f"Found no walks in {path}: {packed} is {archives.UNPACK_FIRST}."))
     found = []
     if source.folders:
         first = source.folders[min(source.folders)]

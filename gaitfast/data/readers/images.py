@@ -66,7 +66,19 @@ def _plan_folders(walks: Mapping[Labels, Folder], request: Request) -> Plan:
             )
     if request.video is not None and (request.video.masks != "auto" or request.video.background):
         return videos.plan(walks, request)
-    return _plan_with_masks(walks, request) if request.masks else _plan_alone(walks, request)
+    kind = Kind.MASK if request.masks else usual_kind(list(walks.values()))
+    if kind is Kind.PHOTOGRAPH:
+        return videos.plan(walks, request)
+    masks = request.masks or walks  # silhouettes and cutouts are their own
+    colour = request.content != "silhouette" and (bool(request.masks) or kind is Kind.CUTOUT)
+    skips = [Skip("walk", walks[key].path, "frames without masks") for key in walks if key not in masks]
+    jobs: dict[Labels, Job] = {}
+    for labels, folder in masks.items():
+        if colour and labels not in walks:
+            skips.append(Skip("walk", folder.path, "masks without frames"))
+        else:
+            jobs[labels] = partial(_read_and_align, labels, folder, walks[labels] if colour else None, kind)
+    return Plan("masked-rgb" if colour else "silhouette", jobs, skips)
 
 
 def usual_kind(folders: list[Folder]) -> Kind:
@@ -82,40 +94,7 @@ def _middle_kind(folder: Folder) -> Kind:
     raise UnusableFrame
 
 
-def _plan_alone(walks: Mapping[Labels, Folder], request: Request) -> Plan:
-    kind = usual_kind(list(walks.values()))
-    if kind is Kind.PHOTOGRAPH:
-        return videos.plan(walks, request)
-    if kind is Kind.MASK:
-        return _plan_silhouettes(walks, [])
-    colour = request.content != "silhouette"
-    jobs = {
-        key: partial(_read_and_align, key, walk, walk if colour else None, kind)
-        for key, walk in walks.items()
-    }
-    return Plan("masked-rgb" if colour else "silhouette", jobs)
-
-
-def _plan_with_masks(walks: Mapping[Labels, Folder], request: Request) -> Plan:
-    unmasked = [
-        Skip("walk", walks[key].path, "frames without masks") for key in walks if key not in request.masks
-    ]
-    if request.content == "silhouette":
-        return _plan_silhouettes(request.masks, unmasked)
-    jobs: dict[Labels, Job] = {}
-    for labels, masks in request.masks.items():
-        if labels in walks:
-            jobs[labels] = partial(_read_and_align, labels, masks, walks[labels])
-        else:
-            unmasked.append(Skip("walk", masks.path, "masks without frames"))
-    return Plan("masked-rgb", jobs, unmasked)
-
-
-def _plan_silhouettes(walks: Mapping[Labels, Folder], skips: list[Skip]) -> Plan:
-    return Plan("silhouette", {key: partial(_read_and_align, key, walks[key], None) for key in walks}, skips)
-
-
-def _read_and_align(labels: Labels, masks: Folder, frames: Folder | None, kind: Kind = Kind.MASK) -> Outcome:
+def _read_and_align(labels: Labels, masks: Folder, frames: Folder | None, kind: Kind) -> Outcome:
     decode = decode_cutout_mask if kind is Kind.CUTOUT else decode_mask
     unpaired: list[Skip] = []
     with ExitStack() as stack:
@@ -166,13 +145,12 @@ def _largest_faces(source: Source) -> list[File | Folder]:
 
 
 def _plan_geis(walks: Mapping[Labels, File], request: Request) -> Plan:
-    return Plan("gei", {labels: partial(_read_gei, labels, file) for labels, file in walks.items()})
+    return Plan("gei", {key: partial(_read_picture, key, walks[key], None) for key in walks})
 
 
 def _plan_faces(walks: Mapping[Labels, File], request: Request) -> Plan:
     channels = 3 if any(sample(_has_colour, list(walks.values()), _COLOUR_SAMPLES)) else 1
-    jobs: dict[Labels, Job] = {key: partial(_read_face, key, file, channels) for key, file in walks.items()}
-    return Plan("image", jobs)
+    return Plan("image", {key: partial(_read_picture, key, walks[key], channels) for key in walks})
 
 
 def _has_colour(file: File) -> bool:
@@ -180,20 +158,18 @@ def _has_colour(file: File) -> bool:
     return bool((image != image[..., :1]).any())
 
 
-def _read_gei(labels: Labels, file: File) -> Outcome:
+def _read_picture(labels: Labels, file: File, channels: int | None) -> Outcome:
+    """A face with that many channels, or else a GEI."""
     try:
-        gei = decode_gei(file.read())
+        if channels:
+            frames = decode_image(file.read(), channels)[None]
+            gei = mean_picture(frames)
+        else:
+            gei = decode_gei(file.read())
+            frames = np.empty((0, 1, *gei.shape), np.uint8)
     except UnusableFrame as cause:
         return None, [Skip("file", file.path, str(cause))]
-    return AlignedWalk(Walk(*labels, 0), np.empty((0, 1, *gei.shape), np.uint8), None, gei), []
-
-
-def _read_face(labels: Labels, file: File, channels: int) -> Outcome:
-    try:
-        frames = decode_image(file.read(), channels)[None]
-    except UnusableFrame as cause:
-        return None, [Skip("file", file.path, str(cause))]
-    return AlignedWalk(Walk(*labels, 1), frames, None, mean_picture(frames)), []
+    return AlignedWalk(Walk(*labels, len(frames)), frames, None, gei), []
 
 
 FOLDERS = Reader(

@@ -144,6 +144,7 @@ def plan(file: File, rows: list[Row], source: Source, scanner: Scanner, request:
             parts = [_locate(path, file, source, scanner) for path in (row.path, row.masks) if path]
             single = find_single(*parts)
         except NotOneWalk as cause:
+            source.refuse_packed()  # the walk may be in there
             skips.append(Skip("row", where, str(cause)))
             continue
         reader = single.reader or PICTURE_READERS.get(request.content or "")
@@ -184,8 +185,6 @@ def _locate(path: str, manifest: File, source: Source, scanner: Scanner) -> Sour
         part = source.within("" if inner == "." else archives.SUFFIX.sub("", inner))
         if part.folders or part.files:
             return part
-    if manifest.offset is not None and archives.OTHER_SUFFIX.search(path):
-        raise NotOneWalk(f"is {archives.UNPACK_FIRST}")
     if _WINDOWS_DRIVE.match(path):
         raise NotOneWalk("names a Windows drive (write paths from the manifest's folder)")
     raise NotOneWalk("names a path that doesn't exist")

@@ -21,6 +21,7 @@ from gaitfast.imaging import limits
 from gaitfast.imaging.align import MIN_FRAMES, TOO_SHORT, Shot, align_walk
 from gaitfast.imaging.bodies import MIN_HEIGHT_PIXELS
 from gaitfast.imaging.images import check_size
+from gaitfast.imaging.levels import mask_from, two_colour_mask
 from gaitfast.imaging.pictures import fit_height, mean_picture
 from gaitfast.imaging.skips import Skip, UnusableFrame
 from gaitfast.imaging.walks import AlignedWalk, Outcome, Walk
@@ -30,6 +31,7 @@ LAYOUTS = (Layout.generic("subject/condition/view"),)
 NO_FRAMES = "neither silhouettes [T, H, W] nor colour frames [T, 3, H, W]"
 
 _MIN_BLACK = 0.3  # of colour frames whose background is masked out already
+_MASK_SAMPLES = 4
 _MAX_RATIO = 4  # of a box's width to its height
 # Arrays that pass for a camera's frames, and SUSTech1K's copies of only those frames that its LiDAR saw too.
 _NOT_THE_CAMERA = re.compile(r"lidar|pcd|depth|heatmap|parsing|flow|skeleton|sync-", re.IGNORECASE)
@@ -213,11 +215,20 @@ def _frames(file: File) -> np.ndarray:
     if len(array) > limits.MAX_WALK_FRAMES:
         raise UnusableFrame(f"past the limit of {limits.MAX_WALK_FRAMES:,} frames a walk")
     check_size(*array.shape[1:3])
-    if array.dtype == np.uint8:
-        return array
-    if not 0 <= array.min() <= (peak := array.max()) <= 255:
-        raise UnusableFrame("its values are outside 0 to 255")
-    return np.rint(array * np.float32(255 if peak <= 1 else 1)).astype(np.uint8)
+    if array.dtype != np.uint8:
+        if not 0 <= array.min() <= (peak := array.max()) <= 255:
+            raise UnusableFrame("its values are outside 0 to 255")
+        array = np.rint(array * np.float32(255 if peak <= 1 else 1)).astype(np.uint8)
+    is_named_colour = "rgb" in file.name.lower() or _NOT_THE_CAMERA.search(file.name)
+    if array.ndim == 4 and not is_named_colour and _are_masks(array):
+        return np.stack([mask_from(frame.copy()) for frame in array])
+    return array
+
+
+def _are_masks(colour: np.ndarray) -> bool:
+    """Whether frames from all over the walk have two flat colours, as masks in a colour map do."""
+    masks = [two_colour_mask(frame.copy()) for frame in colour[:: -(-len(colour) // _MASK_SAMPLES)]]
+    return all(mask is not None for mask in masks) and any(np.any(mask) for mask in masks)
 
 
 READER = Reader("OpenGait's pickles", SUFFIXES, LAYOUTS, entries, plan)

@@ -7,7 +7,6 @@ from typing import NamedTuple, cast
 
 from gaitfast.core.files import PathLike
 from gaitfast.core.names import printable
-from gaitfast.data import archives
 from gaitfast.data.layouts import holds_masks
 from gaitfast.data.readers import images, opengait, videos
 from gaitfast.data.readers.base import Reader, Request
@@ -44,9 +43,8 @@ def find_single(source: Source, masks: Source | None = None) -> Single:
     if not found and source.files and source.files[0].has_suffix(images.FOLDERS.suffixes):
         return Single(None, source.files[0], None)
     if not found:
-        raise NotOneWalk(
-            f"is {archives.UNPACK_FIRST}" if source.packed() else "holds no images, video or pickle"
-        )
+        source.refuse_packed()
+        raise NotOneWalk("holds no images, video or pickle")
     reader = max(found, key=lambda pair: pair[1].count)[0]  # a video outweighs its thumbnail
     entry, *others = (entry for other, entry in found if other is reader)
     if others:
@@ -82,8 +80,6 @@ def read_walk(source: PathLike, *, masks: PathLike | None = None, colour: bool |
     """
     name = printable(os.fspath(source))
     content = None if colour is None else "masked-rgb" if colour else "silhouette"
-    if Path(source).is_file() and name.lower().endswith(videos.SUFFIXES):
-        raise NeedsMasks(f"{name} is a video.")
     with TemporaryDirectory() as scratch:
         scanner = Scanner(Path(scratch), (*videos.SUFFIXES, *opengait.SUFFIXES))
         try:
@@ -92,8 +88,11 @@ def read_walk(source: PathLike, *, masks: PathLike | None = None, colour: bool |
             raise GaitfastError(f"{name} {cause}. Name one walk's folder or file.") from cause
         if single.reader is None:
             raise GaitfastError(f"{name} is a single image. Name the folder that holds the whole walk.")
-        if _needs_masks(single):
-            raise NeedsMasks(f"{name} holds a video, or photographs without masks.")
+        if single.reader is videos.READER:
+            raise NeedsMasks(f"{name} {'is' if single.entry.path == Path(name).name else 'holds'} a video.")
+        is_bare = isinstance(single.entry, Folder) and not single.masks
+        if is_bare and images.usual_kind([cast(Folder, single.entry)]) is Kind.PHOTOGRAPH:
+            raise NeedsMasks(f"{name} holds photographs without masks.")
         request = Request(content, {_LABELS: single.masks} if single.masks else {})
         plan = single.reader.plan({_LABELS: single.entry}, request)
         if content not in (None, plan.content):
@@ -102,9 +101,3 @@ def read_walk(source: PathLike, *, masks: PathLike | None = None, colour: bool |
     if aligned is None:
         raise GaitfastError("\n  ".join([f"{name} isn't a usable walk. Skipped:", *summarise(skips)]))
     return aligned
-
-
-def _needs_masks(single: Single) -> bool:
-    if single.reader is images.FOLDERS:
-        return not single.masks and images.usual_kind([cast(Folder, single.entry)]) is Kind.PHOTOGRAPH
-    return single.reader is videos.READER

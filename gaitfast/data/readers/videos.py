@@ -45,16 +45,15 @@ def plan(walks: Mapping[Labels, File | Folder], request: Request) -> Plan:
     masks = request.masks if options.masks == "auto" else {}
     colour = request.content != "silhouette"
     rooms = {(key[0], key[2]): walks[key] for key in walks if key[1].lower() == EMPTY_ROOM}
+    if options.background or not options.models_background:
+        rooms = {}
     jobs, skips = {}, []
-    for labels, entry in walks.items():
-        subject, condition, view = labels
-        if masks and labels not in masks and condition.lower() != EMPTY_ROOM:
-            skips.append(Skip("walk", entry.path, "frames without masks"))
-        elif condition.lower() != EMPTY_ROOM:
-            room = (
-                rooms.get((subject, view)) if options.models_background and not options.background else None
-            )
-            jobs[labels] = partial(_align, labels, entry, masks.get(labels), room, options, colour)
+    for labels in (key for key in walks if key[1].lower() != EMPTY_ROOM):
+        if masks and labels not in masks:
+            skips.append(Skip("walk", walks[labels].path, "frames without masks"))
+        else:
+            room = rooms.get((labels[0], labels[2]))
+            jobs[labels] = partial(_align, labels, walks[labels], masks.get(labels), room, options, colour)
     if isinstance(options.masks, (str, Path)) and options.masks not in METHODS and len(jobs) > 1:
         raise GaitfastError(f"{options.masks} holds the masks of one walk, and the source has {len(jobs):,}.")
     workers = 1 if options.masks in NETWORKS else None  # a network takes every core, or the GPU
