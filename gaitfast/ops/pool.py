@@ -30,10 +30,10 @@ def _layout(x: Tensor) -> tuple[int, ...]:
 
 
 def _recycled(size: Sequence[int], layout: tuple[int, ...], dtype: torch.dtype) -> Tensor:
-    """As `torch.empty_permuted`. The result is no view, so autograd may add to it in place."""
+    """As `torch.empty_permuted`, in recycled memory."""
     strides = torch.empty_permuted(size, layout, device="meta").stride()
     floats = memory.empty([(math.prod(size) * dtype.itemsize + 3) // 4])
-    return floats.new_empty(0, dtype=dtype).set_(floats.untyped_storage(), 0, size, strides)
+    return floats.view(dtype).as_strided(size, strides).detach()
 
 
 def _outputs(empty: Callable[..., Tensor], x: Tensor, over_time: str, strips: int) -> tuple[Tensor, ...]:

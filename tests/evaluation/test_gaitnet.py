@@ -35,6 +35,24 @@ def test_a_stream_gives_the_whole_clips_feature_at_any_moment(run, store, seed, 
     torch.testing.assert_close(stream.feature(), recogniser.features(store, [0, last])[1], atol=1e-4, rtol=0)
 
 
+@pytest.mark.parametrize(("frames_at_once", "batch_size"), [(128, 64), (20, 7), (4, 64)])
+def test_a_feature_does_not_depend_on_the_walks_beside_it(
+    run, store, frames_at_once, batch_size, monkeypatch
+):
+    monkeypatch.setattr(gaitnet, "FRAMES_AT_ONCE", frames_at_once)
+    recogniser = load_recogniser(run, "cpu")
+    indices = [*np.random.default_rng(0).permutation(len(store.walks)).tolist(), 3, 3]
+    alone = [recogniser.embed(torch.tensor(store.frames(index))[None] / 255) for index in indices]
+    scan, sizes = recogniser.model.scan, []
+    monkeypatch.setattr(recogniser.model, "scan", lambda clips: sizes.append(clips.shape[:2]) or scan(clips))
+    features = recogniser.features(store, indices, batch_size=batch_size)
+    torch.testing.assert_close(features, torch.cat(alone), atol=1e-4, rtol=0)
+    assert max(size.numel() for size in sizes) <= 2 * max(
+        frames_at_once, 12
+    )  # with mirrors, and a whole span
+    assert frames_at_once < 20 or len(sizes) < len(indices) * 0.6
+
+
 def test_the_cosine_is_the_sum_of_its_parts(run, store):
     recogniser = load_recogniser(run, "cpu")
     features = recogniser.features(store, range(6))

@@ -1,12 +1,18 @@
+import subprocess
+import sys
+
 import pytest
 import torch
 from torch.nn import functional as F
 
+from gaitfast import ops
 from gaitfast.models.gaitnet.losses import metric_loss
 from gaitfast.models.gaitnet.network import GaitNet
-from gaitfast.models.gaitnet.rows import pool_clips, pool_walks
+from gaitfast.models.gaitnet.rows import pool_clips, pool_rows
 from gaitfast.models.gaitnet.settings import GaitNetSettings
 from gaitfast.models.whitening import LowRankWhitening
+from gaitfast.ops.pool import pool_walks
+from tests.ops.problems import relative_error
 from tests.toy import SETTINGS
 
 
@@ -126,10 +132,42 @@ def test_a_feature_ignores_the_walking_direction_and_gives_the_lstm_its_share():
     torch.testing.assert_close(shares, [torch.full([4], 0.3), torch.full([4], 0.7)])
 
 
-def test_a_walk_is_pooled_as_the_clips_of_training_are():
-    maps = torch.randn(2, 12, 3, 4, 5)
-    clips = [maps[:, start : start + 5 : 2] for start in (0, 1, 6, 7)]
-    torch.testing.assert_close(
-        pool_walks(maps, 3, 2), torch.stack([pool_clips(clip) for clip in clips]).mean(0)
+def test_rows_have_the_order_of_channels_that_stored_runs_expect():
+    maps = torch.randn(2, 6, 5, 3, 4)
+    over_time = torch.cat([maps.amax(1), maps.mean(1)], 1)
+    torch.testing.assert_close(pool_clips(maps), torch.cat([over_time.amax(3), over_time.mean(3)], 1).mT)
+
+
+def test_a_walk_of_one_clip_is_pooled_as_in_training():
+    maps = torch.randn(2, 6, 5, 3, 4)
+    torch.testing.assert_close(pool_rows(pool_walks(maps.movedim(2, 4), 6, 1)), pool_clips(maps))
+
+
+def test_a_walk_gives_the_encoders_poses():
+    model, clips = GaitNet(toy(), 1, 5), batch()[0]
+    model(*batch())  # moves the norms' statistics
+    expected = model.eval().encoder(clips[:, ::2].flatten(0, 1))[:, 5:]
+    torch.testing.assert_close(model.scan(clips)[1].flatten(0, 1), expected)
+
+
+def test_a_step_on_the_kernels_has_pytorchs_gradients():
+    model, inputs = GaitNet(toy(), 1, 5), batch()
+
+    def gradients():
+        terms, rows = model(*inputs)
+        loss = sum(terms.values()) + metric_loss(rows, inputs[1], 0.1)
+        return torch.cat([grad.flatten() for grad in torch.autograd.grad(loss, list(model.parameters()))])
+
+    with ops.use_backend("reference"):
+        expected = gradients()
+    assert relative_error(gradients(), expected) < 1e-3
+
+
+def test_building_a_model_to_load_does_not_import_torchs_compiler():
+    """The import takes longer than identifying a short video."""
+    program = (
+        "import sys, torch; from gaitfast.models.gaitnet import GaitNet, GaitNetSettings\n"
+        "with torch.device('meta'): GaitNet(GaitNetSettings(), 3, 5)\n"
+        "sys.exit('torch._dynamo' in sys.modules)"
     )
-    torch.testing.assert_close(pool_walks(maps[:, :1], 3, 2), pool_clips(maps[:, :1]))
+    subprocess.run([sys.executable, "-c", program], check=True)

@@ -98,6 +98,12 @@ def test_the_gradient_has_the_layout_of_the_input(isa, x):
     assert pooled.is_contiguous() and gradient.stride() == x.stride()
 
 
+def test_a_result_can_be_changed_in_place(x):
+    for op in (ops.pool_time, partial(ops.pool_strips, bins=2, over_strips="both")):
+        changed = with_gradients(lambda x, op=op: op(x).mul_(2), x)
+        torch.testing.assert_close(changed, with_gradients(lambda x, op=op: op(x) * 2, x))
+
+
 @pytest.mark.parametrize("shape", [(0, 2, 3, 4, 5), (2, 0, 3, 4, 5)])
 def test_empty_batches(isa, shape):
     assert_matches_reference("pool_time", torch.empty(shape))

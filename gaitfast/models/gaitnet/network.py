@@ -1,8 +1,8 @@
 """The network, and how it turns a walk into a feature."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
@@ -10,10 +10,11 @@ from torch import Tensor, nn
 
 from gaitfast import ops
 from gaitfast.models.gaitnet import losses
-from gaitfast.models.gaitnet.rows import RowFeatures, pool_clips, pool_walks
+from gaitfast.models.gaitnet.rows import RowFeatures, pool_clips, pool_rows
 from gaitfast.models.gaitnet.settings import GaitNetSettings
 from gaitfast.models.layers import run_layers
 from gaitfast.models.whitening import LowRankWhitening
+from gaitfast.ops.pool import pool_walks
 
 ROWS = 64
 MAP_ROWS = (32, 16, 8)
@@ -65,7 +66,7 @@ def _lstm(settings: GaitNetSettings) -> nn.LSTM:
     lstm = nn.LSTM(settings.pose_size, settings.lstm_size, settings.lstm_layers, batch_first=True)
     # Under the stock initialisation little of the input survives three layers, and training starts slowly.
     for name, weight in lstm.named_parameters():
-        if name.startswith("weight_ih"):
+        if name.startswith("weight_ih") and not weight.is_meta:  # that would import torch's compiler
             nn.init.kaiming_normal_(weight)
     return lstm
 
@@ -101,22 +102,30 @@ class GaitNet(nn.Module):
     def boosts(self) -> dict[nn.Parameter, float]:
         return dict.fromkeys(self.identity.classifier.parameters(), self.settings.classifier_boost)
 
-    def maps(self, frames: Tensor) -> list[Tensor]:
-        """The outputs of the encoder's first three layers for frames [N, C, 64, columns] in [0, 1]."""
-        maps = []
+    def convolve(
+        self, frames: Tensor, pool: Callable[[Tensor], Tensor] | None = None
+    ) -> tuple[Tensor, list[Tensor]]:
+        """The encoder's first three layers on frames [N, C, 64, columns] in [0, 1].
+
+        Returns:
+            The last layer's maps, and `pool` of each layer's if there are row features.
+        """
+        maps, pooled = frames, []
         for layer in range(len(MAP_ROWS)):
-            frames = run_layers(_section(self.encoder, 3 * layer, 3 * layer + 3), frames)
-            maps.append(frames)
-        return maps
+            maps = run_layers(_section(self.encoder, 3 * layer, 3 * layer + 3), maps)
+            # At once: the maps are still in cache, and autograd can later add their two gradients in place.
+            if pool and self.settings.row_size:
+                pooled.append(pool(maps))
+        return maps, pooled
 
     def disentangle(self, last_map: Tensor) -> tuple[Tensor, Tensor]:
-        """The rest of the encoder, from the last of `maps` to the appearance and pose features."""
+        """The rest of the encoder, from the maps of `convolve` to the appearance and pose features."""
         features = run_layers(_section(self.encoder, 3 * len(MAP_ROWS), None), last_map)
         return features[:, : self.settings.appearance_size], features[:, self.settings.appearance_size :]
 
     def encode(self, frames: Tensor) -> tuple[Tensor, Tensor]:
         """Eq. 1: the appearance and pose features of frames [N, C, 64, columns] in [0, 1]."""
-        appearance, pose = self.disentangle(self.maps(frames)[-1])
+        appearance, pose = self.disentangle(self.convolve(frames)[0])
         return self._add_colours(appearance, frames), pose
 
     def decode(self, appearance: Tensor, pose: Tensor) -> Tensor:
@@ -127,31 +136,29 @@ class GaitNet(nn.Module):
         """Eq. 7 on pose features [B, T, D]."""
         return ops.lstm_gait_feature(pose, self.identity.lstm, lengths=lengths)
 
+    def add_mirrors(self, clips: Tensor) -> Tensor:
+        """With `mirror`, each clip is followed by its mirror image."""
+        return torch.stack([clips, clips.flip(-1)], 1).flatten(0, 1) if self.settings.mirror else clips
+
     def scan(self, clips: Tensor) -> tuple[list[Tensor], Tensor]:
-        """What a walk's feature needs from clips [B, T, C, 64, columns] in [0, 1].
+        """What a walk's feature needs from clips [B, T, C, 64, columns] in [0, 1], after `add_mirrors`.
 
         Returns:
             Each map pooled over time, if there are row features, and the poses that the LSTM reads: the first
-            frame's and every `frame_step`-th after it. With `mirror`, a clip's mirror image follows it.
+            frame's and every `frame_step`-th after it.
         """
-        settings = self.settings
-        if settings.mirror:
-            clips = torch.stack([clips, clips.flip(-1)], 1).flatten(0, 1)
-        maps = [_by_clip(layer, clips) for layer in self.maps(clips.flatten(0, 1))]
-        read = maps[-1][:, :: settings.frame_step]
-        _, pose = self.disentangle(read.flatten(0, 1).permute(0, 3, 1, 2))
-        pooled = [
-            pool_walks(layer, settings.clip_frames, settings.frame_step)
-            for layer in maps
-            if settings.row_size
-        ]
-        return pooled, pose.unflatten(0, read.shape[:2])
+        shape, frames, step = clips.shape[:2], self.settings.clip_frames, self.settings.frame_step
+        last, pooled = self.convolve(
+            clips.flatten(0, 1), lambda maps: pool_walks(_by_clip(maps, shape), frames, step)
+        )
+        read = _by_clip(last, shape)[:, ::step]
+        return pooled, self._pose(read.flatten(0, 1).permute(0, 3, 1, 2)).unflatten(0, read.shape[:2])
 
-    def summarise(self, pooled_maps: Sequence[Tensor], gait: Tensor) -> dict[str, Tensor]:
-        """The `parts` [B, size], each of length 1, from the maps of `scan` and eq. 7 on its poses."""
+    def summarise(self, rows: Sequence[Tensor], gait: Tensor) -> dict[str, Tensor]:
+        """The `parts` [B, size], each of length 1, from `pool_rows` and eq. 7 on the results of `scan`."""
         parts = {"lstm": gait.float()}
         if self.settings.row_size:
-            parts["rows"] = self.rows(pooled_maps).flatten(1)
+            parts["rows"] = self.rows(rows).flatten(1)
         if self.settings.mirror:
             parts = {name: part.unflatten(0, (-1, 2)).sum(1) for name, part in parts.items()}
         return {name: nn.functional.normalize(part) for name, part in parts.items()}
@@ -167,8 +174,8 @@ class GaitNet(nn.Module):
 
     def describe(self, clips: Tensor) -> Tensor:
         """The features [B, D] of whole walks [B, T, C, 64, columns] in [0, 1]."""
-        pooled_maps, pose = self.scan(clips)
-        return self.join(self.summarise(pooled_maps, self.gait_feature(pose)))
+        pooled_maps, pose = self.scan(self.add_mirrors(clips))
+        return self.join(self.summarise([pool_rows(maps) for maps in pooled_maps], self.gait_feature(pose)))
 
     def forward(
         self, clips: Tensor, labels: Tensor, t1: Tensor, t2: Tensor
@@ -180,8 +187,9 @@ class GaitNet(nn.Module):
             labels: [B].
             t1, t2: [K]. Frame `t2[k]` of each clip is decoded with the appearance of frame `t1[k]`.
         """
-        settings, maps = self.settings, self.maps(clips.flatten(0, 1))
-        appearance, pose = (x.unflatten(0, clips.shape[:2]) for x in self.disentangle(maps[-1]))
+        settings, shape = self.settings, clips.shape[:2]
+        last, pooled = self.convolve(clips.flatten(0, 1), lambda maps: pool_clips(maps.unflatten(0, shape)))
+        appearance, pose = (x.unflatten(0, shape) for x in self.disentangle(last))
         terms = {"identity": self._identity_loss(pose, labels)}
         if settings.reconstruction_weight:
             decoded = self.decode(self._add_colours(_take(appearance, t1), _take(clips, t1)), _take(pose, t2))
@@ -189,10 +197,15 @@ class GaitNet(nn.Module):
             terms["reconstruction"] = settings.reconstruction_weight * error
         if settings.similarity_weight:
             terms["similarity"] = settings.similarity_weight * losses.gait_similarity_loss(pose)
-        rows = (
-            self.rows([pool_clips(_by_clip(layer, clips)) for layer in maps]) if settings.row_size else None
-        )
-        return terms, rows
+        return terms, self.rows(pooled) if settings.row_size else None
+
+    def _pose(self, last_map: Tensor) -> Tensor:
+        """`disentangle` in eval mode without the appearance, which takes most of the last layer."""
+        linear, norm = cast(list[Any], list(self.encoder)[-2:])
+        own = slice(self.settings.appearance_size, None)
+        pose = run_layers(_section(self.encoder, 3 * len(MAP_ROWS), -2), last_map) @ linear.weight[own].T
+        mean, variance = norm.running_mean[own], norm.running_var[own]
+        return nn.functional.batch_norm(pose, mean, variance, norm.weight[own], norm.bias[own], eps=norm.eps)
 
     def _add_colours(self, appearance: Tensor, frames: Tensor) -> Tensor:
         return appearance if self.colours is None else appearance + self.colours(frames)
@@ -215,9 +228,9 @@ def _section(layers: nn.Sequential, start: int, stop: int | None) -> nn.Sequenti
     return nn.Sequential(*list(layers)[start:stop])
 
 
-def _by_clip(maps: Tensor, clips: Tensor) -> Tensor:
+def _by_clip(maps: Tensor, shape: torch.Size) -> Tensor:
     """[B, T, rows, columns, channels], which is how the convolutions leave them in memory."""
-    return maps.permute(0, 2, 3, 1).unflatten(0, clips.shape[:2])
+    return maps.permute(0, 2, 3, 1).unflatten(0, shape)
 
 
 def _take(clips: Tensor, times: Tensor) -> Tensor:

@@ -1,7 +1,8 @@
 """Recognition with GaitNet: the cosine between the features of whole walks."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from copy import copy
+from itertools import groupby
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from gaitfast.core.devices import autocast
 from gaitfast.data import Store
 from gaitfast.errors import GaitfastError
 from gaitfast.models.gaitnet.network import GaitNet, central_columns
+from gaitfast.models.gaitnet.rows import pool_rows
 from gaitfast.models.gaitnet.swap import choose_walks, swap_grid
 from gaitfast.models.recogniser import FeatureStream, Recogniser
 
@@ -18,7 +20,7 @@ FRAMES_AT_ONCE = 128
 
 
 class _Scanner:
-    """Takes one walk through the encoder, a piece at a time."""
+    """Takes walks of one length through the encoder, a piece at a time."""
 
     def __init__(self, model: GaitNet, device: torch.device) -> None:
         self.model, self.device = model, device
@@ -26,19 +28,24 @@ class _Scanner:
         self.length = 0  # of the frames that have been through the encoder
         self.pooled_maps: list[Tensor] = []
 
-    def poses(self, frames: np.ndarray) -> Tensor:
-        """The poses that the LSTM reads from the next frames, which must start at a whole `span`."""
-        settings, poses = self.model.settings, []
+    def poses(self, walks: Sequence[np.ndarray]) -> Tensor:
+        """The poses that the LSTM reads from each walk's next frames, which must start at a whole `span`."""
+        columns, poses = self.model.settings.columns, []
         piece = max(1, FRAMES_AT_ONCE // self.span) * self.span
-        for start in range(0, len(frames), piece):
-            clip = torch.tensor(central_columns(frames[start : start + piece], settings.columns))
-            pooled, pose = self.model.scan(clip[None].to(self.device) / 255)
-            self.length += len(clip)
-            share = len(clip) / self.length
-            before = self.pooled_maps or pooled
-            self.pooled_maps = [old.lerp(new, share) for old, new in zip(before, pooled, strict=True)]
+        for start in range(0, len(walks[0]), piece):
+            clips = np.stack([central_columns(frames[start : start + piece], columns) for frames in walks])
+            mirrored = self.model.add_mirrors(torch.from_numpy(clips).to(self.device))
+            pooled, pose = self.model.scan(mirrored.float().div_(255))
+            self.length += clips.shape[1]
+            if self.pooled_maps:
+                share = clips.shape[1] / self.length
+                pooled = [old.lerp(new, share) for old, new in zip(self.pooled_maps, pooled, strict=True)]
+            self.pooled_maps = pooled
             poses.append(pose)
         return torch.cat(poses, 1)
+
+    def rows(self) -> list[Tensor]:
+        return [pool_rows(maps) for maps in self.pooled_maps]
 
 
 class GaitNetRecogniser(Recogniser):
@@ -72,21 +79,31 @@ class GaitNetRecogniser(Recogniser):
         """The parts of these walks' features, before whitening."""
         if not all(store.walks[index].length for index in indices):
             raise GaitfastError(f"GaitNet needs frames, but {store.path} has walks that are GEIs alone.")
-        scanners = [_Scanner(self.model, self.device) for _ in indices]
-        poses = [
-            pose
-            for scanner, index in zip(scanners, indices, strict=True)
-            for pose in scanner.poses(store.frames(index))
-        ]
+        poses: list[Tensor] = []
+        rows = []
+        for walks in _equally_long(store, indices):
+            scanner = _Scanner(self.model, self.device)
+            poses += scanner.poses([store.frames(index) for index in walks])
+            rows.append(scanner.rows())
         padded = nn.utils.rnn.pad_sequence(poses, batch_first=True)
         gait = self.model.gait_feature(padded, torch.tensor([len(pose) for pose in poses]))
-        layers = zip(*(scanner.pooled_maps for scanner in scanners), strict=True)
-        return self.model.summarise([torch.cat(layer) for layer in layers], gait)
+        return self.model.summarise([torch.cat(layer) for layer in zip(*rows, strict=True)], gait)
 
     def describe(self, store: Store, indices: Sequence[int]) -> Tensor:
         parts = self.parts(store, indices)
         with autocast(self.device, "float32"):
             return self.model.join(parts)
+
+    def _batches(self, store: Store, indices: Sequence[int], size: int) -> Iterator[Sequence[int]]:
+        """By length, so that short walks share the encoder and the LSTM reads little padding."""
+        return super()._batches(store, sorted(indices, key=lambda index: store.walks[index].length), size)
+
+
+def _equally_long(store: Store, indices: Sequence[int]) -> Iterator[list[int]]:
+    """The walks in their order, in groups of one length that take no more memory than a long walk."""
+    for length, group in groupby(indices, lambda index: store.walks[index].length):
+        walks, size = list(group), max(1, FRAMES_AT_ONCE // length)
+        yield from (walks[start : start + size] for start in range(0, len(walks), size))
 
 
 class _Stream(FeatureStream):
@@ -111,12 +128,12 @@ class _Stream(FeatureStream):
         ended = copy(self)
         ended.scanner = copy(self.scanner)
         ended._take(self.waiting)
-        return self.model.join(self.model.summarise(ended.scanner.pooled_maps, ended.total))[0]
+        return self.model.join(self.model.summarise(ended.scanner.rows(), ended.total))[0]
 
     @torch.no_grad()
     def _take(self, frames: np.ndarray) -> None:
         if len(frames):
             with autocast(self.device, self.precision):
-                poses = self.scanner.poses(frames)
+                poses = self.scanner.poses([frames])
             outputs, self.state = self.model.identity.lstm(poses.float(), self.state)
             self.total = self.total + outputs.sum(1)
