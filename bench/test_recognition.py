@@ -1,6 +1,7 @@
-"""MvGSR's inference against a cold start, and the memory of matching at scale."""
+"""MvGSR's inference against a cold start, and the time and memory of evaluation at scale."""
 
 import os
+import pickle
 import resource
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -13,6 +14,7 @@ import numpy as np
 import pytest
 import torch
 
+from bench import scale
 from gaitfast import ops
 from gaitfast.data import Store, Walk, prepare
 from gaitfast.evaluation import Protocol, load_protocol
@@ -34,6 +36,7 @@ from gaitfast.training import train
 
 COLD_STEPS = 200
 WALKS = 10_000
+EVALUATE = "import sys, gaitfast; gaitfast.evaluate(*sys.argv[1:], protocol='ou-mvlp', device='cpu')"
 
 
 @torch.no_grad()
@@ -120,3 +123,24 @@ def test_matching_memory(method: str, capsys: pytest.CaptureFixture[str]) -> Non
 @pytest.mark.sweep
 def test_matching_at_the_size_of_ou_mvlp(capsys: pytest.CaptureFixture[str]) -> None:
     assert report(capsys, "gaitnet", 5154, 14) < 5
+
+
+def write_short_walks(folder: Path, subjects: int) -> None:
+    """OU-MVLP's 28 walks for each subject, as pickles of 8 frames. Their content doesn't affect the cost."""
+    random, views = np.random.default_rng(0), [*range(0, 91, 15), *range(180, 271, 15)]
+    for subject, sequence, view in product(range(1, subjects + 1), ("00", "01"), views):
+        masks = abs(np.arange(64) - 31.5) < random.integers(4, 16, (8, 64, 1))
+        (walk := folder / f"{subject:05d}" / sequence / f"{view:03d}").mkdir(parents=True)
+        (walk / f"{view:03d}.pkl").write_bytes(pickle.dumps(masks.astype(np.uint8) * 255))
+
+
+@pytest.mark.sweep
+def test_evaluation_of_100_000_walks(tmp_path: Path, capsys: pytest.CaptureFixture[str]) -> None:
+    """It needs 9 GB of disk."""
+    write_short_walks(tmp_path / "walks", 3572)
+    prepare(tmp_path / "walks", store := tmp_path / "store")
+    for method in ("gaitnet", "mvgsr"):
+        train(method, store, tmp_path / method, protocol="ou-mvlp", settings={"steps": 20})
+        seconds, memory = scale.measure(EVALUATE, tmp_path / method, store)
+        with capsys.disabled():
+            print(f"\nevaluate {method}: {seconds:.0f} CPU s, peak {memory:,.0f} MiB")

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from bench.peers.langevin import Problem, run_chain, view_energies
 from gaitfast import ops
 from gaitfast.core.devices import autocast
-from gaitfast.models.gaitnet.network import GaitNet
+from gaitfast.models.gaitnet.network import MAP_ROWS, GaitNet
 from gaitfast.models.mvgsr.network import Mvgsr
 from gaitfast.training.steps import Clips, Examples, gaitnet_step, make_optimizer
 
@@ -21,21 +21,41 @@ def _copy(model: Model, channels_last: bool) -> Model:
     model = copy.deepcopy(model)
     for weight in model.parameters():
         if channels_last and weight.dim() == 4:
-            weight.data = weight.data.contiguous(memory_format=torch.channels_last)
+            weight.data = weight.data.to(memory_format=torch.channels_last)
     return model
 
 
+def _pool_rows(maps: Tensor, frames: int, channels_last: bool) -> Tensor:
+    """From [N, C, rows, columns] to [clips, rows, 4C], without changing the maps' order in memory."""
+    channel, column = (3, 2) if channels_last else (1, 3)
+    clips = (maps.permute(0, 2, 3, 1) if channels_last else maps).unflatten(0, (-1, frames))
+    over_time = torch.cat([clips.max(1).values, clips.mean(1)], channel)
+    pooled = torch.cat([over_time.max(column).values, over_time.mean(column)], min(channel, 2))
+    return pooled if channels_last else pooled.mT
+
+
 def _copy_gaitnet(model: GaitNet, channels_last: bool, compiled: bool) -> GaitNet:
-    """For the paper's recipe, which needs none of the inner maps, so that the encoder runs in one piece."""
-    model = _copy(model, channels_last)
-    sizes = [model.settings.appearance_size, model.settings.pose_size]
-    model.maps = lambda frames: [model.encoder(frames)]
-    model.disentangle = lambda features: features.split(sizes, 1)
+    """The encoder runs in one piece with the pooling, so that the compiler can fuse them."""
+    model, settings = _copy(model, channels_last), model.settings
+    for module in model.modules():
+        if isinstance(module, nn.LeakyReLU):
+            module.inplace = True
+
+    def encode(x: Tensor) -> tuple[Tensor, list[Tensor]]:
+        pooled: list[Tensor] = []
+        for layer in model.encoder:
+            x = layer(x)
+            if settings.row_size and isinstance(layer, nn.LeakyReLU) and len(pooled) < len(MAP_ROWS):
+                pooled.append(_pool_rows(x, settings.clip_frames, channels_last))
+        return x, pooled
+
     if compiled:
         torch.compiler.reset()
-        model.encoder, model.decoder = (
-            torch.compile(part, dynamic=False) for part in (model.encoder, model.decoder)
-        )
+        encode, model.decoder = (torch.compile(part, dynamic=False) for part in (encode, model.decoder))
+        if settings.row_size:
+            model.rows.compile(dynamic=False)
+    model.convolve = lambda frames, pool=None: encode(frames)
+    model.disentangle = lambda features: features.split([settings.appearance_size, settings.pose_size], 1)
     return model
 
 
@@ -57,13 +77,12 @@ def recognise(model: GaitNet, clips: Tensor) -> Tensor:
 def gaitnet_inference(
     model: GaitNet, clips: Tensor, *, channels_last: bool, compiled: bool
 ) -> Callable[[], Tensor]:
-    """Batch norm is folded into the convolutions beforehand, and the activations work in place."""
+    """Batch norm is folded into the convolutions beforehand."""
     model = copy.deepcopy(model)
     for index, module in enumerate(model.encoder):
         if isinstance(module, nn.BatchNorm2d):
             model.encoder[index - 1] = nn.utils.fuse_conv_bn_eval(model.encoder[index - 1], module)
             model.encoder[index] = nn.Identity()
-            model.encoder[index + 1].inplace = True
     model = _copy_gaitnet(model, channels_last, compiled)
     return ops.use_backend("reference")(lambda: recognise(model, clips))
 
