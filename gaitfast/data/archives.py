@@ -95,6 +95,8 @@ def members(
         stream = bz2.BZ2File(file)
     elif start.startswith(b"\xfd7zXZ\0"):
         stream = io.BufferedReader(_Lzma(file, lzma.FORMAT_XZ), _CHUNK)
+    if stream is not file and stream.peek(_BLOCK).startswith((b"PK\3\4", b"\x1f\x8b", *_OTHER_SIGNATURES)):
+        raise Unsupported(UNPACK_FIRST)  # compressed once more, as some web servers send it
     return _tar_members(stream, charge)
 
 

@@ -88,13 +88,9 @@ class Layout:
         return cls(levels + suffix, pattern, condition or "1", view or "000", subject, roles)
 
     def labels(self, path: str) -> Labels | None:
-        if match := self._regex.search(path):
-            return (
-                self.subject.format_map(match),
-                self.condition.format_map(match),
-                self.view.format_map(match),
-            )
-        return None
+        if not (match := self._regex.search(path)):
+            return None
+        return self.subject.format_map(match), self.condition.format_map(match), self.view.format_map(match)
 
     @cached_property
     def _regex(self) -> re.Pattern[str]:
@@ -122,10 +118,10 @@ class Labelled:
     @property
     def score(self) -> tuple[int, bool]:
         """How much of a source this explains. A few thumbnails in a folder count for nothing."""
-        firsts = (entry for entry, *_ in self.copies.values())
-        files = sum(e.count for e in firsts if e.count >= MIN_FRAMES or not isinstance(e, Folder))
         if self.layout is None:
             return 0, False
+        firsts = (entry for entry, *_ in self.copies.values())
+        files = sum(e.count for e in firsts if e.count >= MIN_FRAMES or not isinstance(e, Folder))
         return files * (1 if self.layout.levels else _KNOWN_NAME_WORTH), True
 
     @property

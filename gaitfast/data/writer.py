@@ -25,11 +25,9 @@ from gaitfast.imaging.walks import AlignedWalk, Outcome, Walk
 Line = dict[str, Any]  # stamp, skips and, if the walk is usable, walk and arrays: {file: [shape, CRC-32]}
 
 JOURNAL_SUFFIX = ".journal"
-_DTYPES = {FRAMES_FILE: "u1", MASKS_FILE: "u1", GEIS_FILE: GEI_DTYPE}
-
-
 SCRATCH = "scratch"  # a folder in the workspace that is emptied before and after each attempt
 
+_DTYPES = {FRAMES_FILE: "u1", MASKS_FILE: "u1", GEIS_FILE: GEI_DTYPE}
 _CHECKSUM_KEYS = {FRAMES_FILE: "frames_crc32", MASKS_FILE: "masks_crc32"}
 
 logger = logging.getLogger(__name__)

@@ -218,6 +218,14 @@ def test_walks_in_such_an_archive_are_never_just_left_out(tree, prepared, either
     assert len(store.walks) == 2 and "002.7z" in skipped and "notes.txt.gz" in skipped
 
 
+@pytest.mark.parametrize("name", ["a.zip", "a.tar.gz"])
+def test_an_archive_compressed_twice_is_not_called_damaged(tmp_path, tree, prepared, name):
+    path = pack(tmp_path / name, files(tree))
+    path.write_bytes(gzip.compress(path.read_bytes()))
+    with pytest.raises(GaitfastError, match="unpack it first"):
+        prepared(path)
+
+
 def test_a_nested_zip_with_a_huge_list_of_members_is_refused_unread(tmp_path, prepared):
     size = 2 * archives.MAX_DIRECTORY_BYTES
     inner = b"PK\3\4" + bytes(size) + struct.pack("<4s4H2IH", b"PK\5\6", 0, 0, 1, 1, size, 4, 0)

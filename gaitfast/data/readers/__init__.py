@@ -66,11 +66,8 @@ def _recognise(source: Source, levels: str | None) -> tuple[Reader, Labelled, La
     if reader.takes_masks and found.copies.keys() & marked.copies.keys():
         return reader, found, marked
     if marked.score > found.score:  # silhouettes, in a folder of that name
-        return (
-            images.FOLDERS,
-            replace(marked, strays=[*marked.strays, *images.walk_folders(source)]),
-            Labelled(),
-        )
+        strays = [*marked.strays, *images.walk_folders(source)]
+        return images.FOLDERS, replace(marked, strays=strays), Labelled()
     return reader, found, Labelled(strays=named_masks if reader is images.FOLDERS else [])
 
 
@@ -110,14 +107,12 @@ def _unknown_layout(path: Path, source: Source, readers: Iterable[Reader], reque
     if not found:
         found.append("no images" + "".join(f" ({skip.where}: {skip.cause})" for skip in source.skips[:1]))
     start = f"Found no walks in {path}{' that match --include' if request.include else ''}"
-    lines = [printable(f"{start}: it has {' and '.join(found)}. Expected")]
+    start = printable(f"{start}: it has {' and '.join(found)}.")
     if request.levels is not None:
-        return GaitfastError(f"{lines[0]} paths that end in {request.levels}.")
-    lines[0] += " one of:"
-    lines += [
-        f"{reader.name}: {', '.join(layout.example for layout in reader.layouts)}" for reader in readers
-    ]
-    lines += [
+        return GaitfastError(f"{start} Expected paths that end in {request.levels}.")
+    lines = [
+        f"{start} Expected one of:",
+        *(f"{reader.name}: {', '.join(layout.example for layout in reader.layouts)}" for reader in readers),
         "any other tree, with an option such as --levels subject/condition",
         "a CSV manifest of path, subject, condition, view, for any names",
     ]

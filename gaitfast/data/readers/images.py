@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
 from functools import partial
 
 import numpy as np
@@ -96,24 +95,19 @@ def _middle_kind(folder: Folder) -> Kind:
 
 def _read_and_align(labels: Labels, masks: Folder, frames: Folder | None, kind: Kind) -> Outcome:
     decode = decode_cutout_mask if kind is Kind.CUTOUT else decode_mask
-    unpaired: list[Skip] = []
-    with ExitStack() as stack:
-        mask_files = stack.enter_context(masks.open())
-        frame_files = {} if frames is None else stack.enter_context(frames.open())
-
-        def shots() -> Iterator[Shot]:
-            partners = {} if frames is None else pair_frames(list(mask_files), list(frame_files))
-            for name in sorted(mask_files, key=lambda name: (natural_key(name), name)):
-                mask = partial(_decoded, decode, mask_files[name])
-                if frames is None:
-                    yield Shot(f"{masks.path}/{name}", mask, None)
-                elif name in partners:
-                    frame = partial(_decoded, decode_frame, frame_files.pop(partners[name]))
-                    yield Shot(f"{masks.path}/{name} with {partners[name]}", mask, frame)
-                else:
-                    unpaired.append(Skip("frame", f"{masks.path}/{name}", "a mask without a frame"))
-
-        aligned, skips = align_walk(labels, masks.path, shots())
+    shots, unpaired = [], []
+    with masks.open() as mask_files, (frames or Folder("")).open() as frame_files:
+        partners = pair_frames(list(mask_files), list(frame_files)) if frames else {}
+        for name in sorted(mask_files, key=lambda name: (natural_key(name), name)):
+            where, mask = f"{masks.path}/{name}", partial(_decoded, decode, mask_files[name])
+            if frames is None:
+                shots.append(Shot(where, mask, None))
+            elif name in partners:
+                frame = partial(_decoded, decode_frame, frame_files.pop(partners[name]))
+                shots.append(Shot(f"{where} with {partners[name]}", mask, frame))
+            else:
+                unpaired.append(Skip("frame", where, "a mask without a frame"))
+        aligned, skips = align_walk(labels, masks.path, shots)
     if frames is not None:
         unpaired += [
             Skip("frame", f"{frames.path}/{n}", "a frame without a mask") for n in sorted(frame_files)

@@ -218,7 +218,8 @@ def _frames(file: File) -> np.ndarray:
     if array.dtype != np.uint8:
         if not 0 <= array.min() <= (peak := array.max()) <= 255:
             raise UnusableFrame("its values are outside 0 to 255")
-        array = np.rint(array * np.float32(255 if peak <= 1 else 1)).astype(np.uint8)
+        scale = np.float32(255 if peak <= 1 else 1)  # frame by frame, or the floats would outgrow the limit
+        array = np.stack([np.rint(frame * scale).astype(np.uint8) for frame in array])
     is_named_colour = "rgb" in file.name.lower() or _NOT_THE_CAMERA.search(file.name)
     if array.ndim == 4 and not is_named_colour and _are_masks(array):
         return np.stack([mask_from(frame.copy()) for frame in array])

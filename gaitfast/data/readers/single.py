@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from gaitfast.core.files import PathLike
 from gaitfast.core.names import printable
@@ -90,8 +90,8 @@ def read_walk(source: PathLike, *, masks: PathLike | None = None, colour: bool |
             raise GaitfastError(f"{name} is a single image. Name the folder that holds the whole walk.")
         if single.reader is videos.READER:
             raise NeedsMasks(f"{name} {'is' if single.entry.path == Path(name).name else 'holds'} a video.")
-        is_bare = isinstance(single.entry, Folder) and not single.masks
-        if is_bare and images.usual_kind([cast(Folder, single.entry)]) is Kind.PHOTOGRAPH:
+        unmasked = [single.entry] if isinstance(single.entry, Folder) and not single.masks else []
+        if unmasked and images.usual_kind(unmasked) is Kind.PHOTOGRAPH:
             raise NeedsMasks(f"{name} holds photographs without masks.")
         request = Request(content, {_LABELS: single.masks} if single.masks else {})
         plan = single.reader.plan({_LABELS: single.entry}, request)
