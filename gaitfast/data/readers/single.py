@@ -80,6 +80,8 @@ def read_walk(source: PathLike, *, masks: PathLike | None = None, colour: bool |
     """
     name = printable(os.fspath(source))
     content = None if colour is None else "masked-rgb" if colour else "silhouette"
+    if Path(source).is_file() and name.lower().endswith(videos.SUFFIXES):  # whatever its masks are
+        raise NeedsMasks(f"{name} is a video.")
     with TemporaryDirectory() as scratch:
         scanner = Scanner(Path(scratch), (*videos.SUFFIXES, *opengait.SUFFIXES))
         try:
@@ -89,7 +91,7 @@ def read_walk(source: PathLike, *, masks: PathLike | None = None, colour: bool |
         if single.reader is None:
             raise GaitfastError(f"{name} is a single image. Name the folder that holds the whole walk.")
         if single.reader is videos.READER:
-            raise NeedsMasks(f"{name} {'is' if single.entry.path == Path(name).name else 'holds'} a video.")
+            raise NeedsMasks(f"{name} holds a video.")
         unmasked = [single.entry] if isinstance(single.entry, Folder) and not single.masks else []
         if unmasked and images.usual_kind(unmasked) is Kind.PHOTOGRAPH:
             raise NeedsMasks(f"{name} holds photographs without masks.")
