@@ -15,9 +15,9 @@ import torch
 from gaitfast import __version__
 from gaitfast.data import Store, write_synthetic_store
 from gaitfast.models.registry import METHODS
-from gaitfast.ops import backend, trials, use_backend
+from gaitfast.ops import backend, kernel_trials, use_backend
+from gaitfast.ops.kernel_trials import OPS, backend_of, computing_in
 from gaitfast.ops.native import native
-from gaitfast.ops.trials import OPS, backend_of, computing_in
 from gaitfast.ops.verdicts import device_name, verdicts
 from gaitfast.ops.worker import Finding, Worker
 from gaitfast.protocols.protocol import load_protocol
@@ -92,7 +92,7 @@ def describe() -> dict[str, Any]:
 def _check_op(op: str, device: str, precision: str) -> Finding:
     is_ours = backend_of(op, torch.device(device)) in _OUR_GPU_KERNELS
     with use_backend("triton") if is_ours else contextlib.nullcontext():  # whatever trials have found
-        return trials.trial(op, device, precision, OPS[op].sizes, 7 if device == "cpu" else 31, None)
+        return kernel_trials.trial(op, device, precision, OPS[op].sizes, 7 if device == "cpu" else 31, None)
 
 
 def _check_step(method: str, where: str, precision: str) -> Finding:
@@ -104,7 +104,7 @@ def _check_step(method: str, where: str, precision: str) -> Finding:
         batch = [tensor.to(device) for tensor in trainer.batch(0)]
         losses = torch.stack([loss.float() for loss in trainer.step(0, batch).values()])
         gradients = [weight.grad.clone() for weight in trainer.parameters() if weight.grad is not None]
-        return [losses, *gradients], trials.seconds(lambda: trainer.step(1, batch), device)
+        return [losses, *gradients], kernel_trials.seconds(lambda: trainer.step(1, batch), device)
 
     with tempfile.TemporaryDirectory(prefix="gaitfast-") as folder, computing_in(precision, device.type):
         path = Path(folder, "store")
@@ -113,7 +113,9 @@ def _check_step(method: str, where: str, precision: str) -> Finding:
         results, seconds = take_steps()
         with use_backend("reference"):
             expected, pytorch_seconds = take_steps()
-    return trials.judge(trials.relative_error(results, expected), _STEP_TOLERANCE, seconds, pytorch_seconds)
+    return kernel_trials.judge(
+        kernel_trials.relative_error(results, expected), _STEP_TOLERANCE, seconds, pytorch_seconds
+    )
 
 
 def _precisions(op: str, device: torch.device) -> tuple[str, ...]:

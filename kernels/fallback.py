@@ -13,9 +13,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from gaitfast.ops import backend, reference
-from gaitfast.ops.generator import Generator, Squash
+from gaitfast.ops.generator import Generator, Layer
 from gaitfast.ops.langevin import Chains
-from gaitfast.ops.lstm import Clips, Identities
+from gaitfast.ops.lstm import Identities, Sequences
 from gaitfast.ops.reference.lstm import Unrolled
 
 
@@ -28,12 +28,12 @@ def _own_autograd(device: torch.device) -> Iterator[None]:
 
 
 def backed_by(op: str, plain: Callable[..., Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Decorates a launcher of `op`. One of its arguments is the Clips or the Chains."""
+    """Decorates a launcher of `op`. One of its arguments is the Sequences or the Chains."""
 
     def decorate(launch: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(launch)
         def guarded(*args: Any) -> Any:
-            device = next(arg[0] for arg in args if isinstance(arg, Clips | Chains)).device
+            device = next(arg[0] for arg in args if isinstance(arg, Sequences | Chains)).device
             return backend.launch_or(
                 op, device, lambda: launch(*args), lambda: _own_autograd(device)(plain)(*args)
             )
@@ -43,21 +43,18 @@ def backed_by(op: str, plain: Callable[..., Any]) -> Callable[[Callable[..., Any
     return decorate
 
 
-def _generate(generator: Generator, x: Tensor) -> Tensor:
-    def affine(x: Tensor, scale: Tensor | None, shift: Tensor | None) -> Tensor:
-        x = x if scale is None else x * scale.clone()[:, None, None]
-        return x if shift is None else x + shift[:, None, None]
-
-    for index, layer in enumerate(generator.layers):
-        x = functional.conv_transpose2d(x, layer.weight.clone(), None, 2 if index else 1, 1 if index else 0)
-        x = functional.leaky_relu(affine(x, layer.scale, layer.shift), layer.slope)
-        x = affine(x, layer.post_scale, layer.post_shift)
-    return {Squash.SIGMOID: x.sigmoid, Squash.TANH: x.tanh, Squash.NONE: x.clone}[generator.squash]()
+def _copy(generator: Generator) -> Generator:
+    """Autograd can't save a tensor that was made in inference mode."""
+    layers = [
+        Layer(layer.weight.clone(), layer.slope, *(v if v is None else v.clone() for v in layer.vectors))
+        for layer in generator.layers
+    ]
+    return generator._replace(layers=layers)
 
 
 def langevin(generators: list[Generator], chains: Chains) -> Tensor:
     options = {name: value for name, value in chains._asdict().items() if name != "dtype"}
-    views = [functools.partial(_generate, generator) for generator in generators]
+    views = [_copy(generator).generate for generator in generators]
     return reference.langevin(generators=views, **options).contiguous()
 
 
@@ -70,7 +67,7 @@ def _flat_gradients(result: Tensor, leaves: list[Tensor], grad: Tensor | None = 
     return torch.cat([gradient.flatten() for gradient in torch.autograd.grad(result, leaves, grad)])
 
 
-def identity_loss(clips: Clips, identities: Identities, with_gradients: bool) -> tuple[Tensor, Tensor]:
+def identity_loss(clips: Sequences, identities: Identities, with_gradients: bool) -> tuple[Tensor, Tensor]:
     with torch.set_grad_enabled(with_gradients):
         leaves = _leaves(clips.features, *clips.weights, identities.weight, identities.bias)
         features, *weights, weight, bias = leaves
@@ -86,13 +83,13 @@ def identity_loss(clips: Clips, identities: Identities, with_gradients: bool) ->
 
 
 @torch.no_grad()
-def gait_feature(clips: Clips) -> Tensor:
+def gait_feature(clips: Sequences) -> Tensor:
     return reference.lstm_gait_feature(
         clips.features, Unrolled(clips.weights), lengths=clips.lengths
     ).contiguous()
 
 
-def gait_feature_backward(clips: Clips, grad: Tensor) -> Tensor:
+def gait_feature_backward(clips: Sequences, grad: Tensor) -> Tensor:
     features, *weights = leaves = _leaves(clips.features, *clips.weights)
     feature = reference.lstm_gait_feature(features, Unrolled(weights), lengths=clips.lengths)
     return _flat_gradients(feature, leaves, grad)

@@ -25,7 +25,7 @@ _COMPONENTS = 16  # of z, for each program of the update
 
 @triton.jit
 def _normal(seed: tl.tensor, chain: tl.tensor, step: tl.tensor, component: tl.tensor) -> tl.tensor:
-    """The noise of gaitfast.ops.reference.noise."""
+    """The noise of gaitfast.ops.reference.langevin."""
     zero = tl.zeros(component.shape, tl.uint32)
     first, second, _, _ = tl.philox(
         seed,

@@ -8,7 +8,7 @@ import triton
 from torch import Tensor
 
 from gaitfast.ops import torch_private
-from gaitfast.ops.lstm import Clips, Identities
+from gaitfast.ops.lstm import Identities, Sequences
 from gaitfast.ops.verdicts import typical_batch
 
 from . import fallback, recurrence, tiles
@@ -207,7 +207,7 @@ class LstmWorkspace(Workspace):
             launches.append(self._linear_gradients(4, gates[1:], self.hidden[:-1, batch:]))
         return launches
 
-    def run(self, clips: Clips, *classifier: Tensor) -> None:
+    def run(self, clips: Sequences, *classifier: Tensor) -> None:
         torch_private.copy_all(self.parameters, [*clips.weights, *classifier])
         self.features.copy_(clips.features)
         if clips.lengths is not None:
@@ -225,7 +225,7 @@ class LstmWorkspace(Workspace):
         return torch.cat([features.flatten(), self.flat_gradients])
 
 
-def _workspace(clips: Clips, learns: bool, identities: Identities | None = None) -> Any:
+def _workspace(clips: Sequences, learns: bool, identities: Identities | None = None) -> Any:
     (count, frames, inputs), device = clips.features.shape, clips.features.device
     mode = dot_mode(clips.dtype, "rnn", device)
     model = LstmModel(
@@ -241,7 +241,7 @@ def _workspace(clips: Clips, learns: bool, identities: Identities | None = None)
 
 
 @fallback.backed_by("lstm_identity_loss", fallback.identity_loss)
-def identity_loss(clips: Clips, identities: Identities, with_gradients: bool) -> tuple[Tensor, Tensor]:
+def identity_loss(clips: Sequences, identities: Identities, with_gradients: bool) -> tuple[Tensor, Tensor]:
     with _workspace(clips, with_gradients, identities) as space:
         space.labels.copy_(identities.labels)
         if identities.step_weights is not None:
@@ -251,14 +251,14 @@ def identity_loss(clips: Clips, identities: Identities, with_gradients: bool) ->
 
 
 @fallback.backed_by("lstm_gait_feature", fallback.gait_feature)
-def gait_feature(clips: Clips) -> Tensor:
+def gait_feature(clips: Sequences) -> Tensor:
     with _workspace(clips, learns=False) as space:
         space.run(clips)
         return space.last_step(space.means).clone()
 
 
 @fallback.backed_by("lstm_gait_feature", fallback.gait_feature_backward)
-def gait_feature_backward(clips: Clips, grad: Tensor) -> Tensor:
+def gait_feature_backward(clips: Sequences, grad: Tensor) -> Tensor:
     with _workspace(clips, learns=True) as space:
         torch.div(grad.abs().amax().clamp(min=1e-30), _PEAK, out=space.unit)
         torch.div(grad, space.unit, out=space.last_step(space.mean_gradients))

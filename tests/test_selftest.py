@@ -10,8 +10,8 @@ from typer.testing import CliRunner
 from gaitfast import ops, selftest
 from gaitfast.cli import app
 from gaitfast.models.registry import METHODS
-from gaitfast.ops import reference, trials, worker
-from gaitfast.ops.trials import OPS
+from gaitfast.ops import kernel_trials, reference, worker
+from gaitfast.ops.kernel_trials import OPS
 
 
 def report():
@@ -68,7 +68,7 @@ def test_a_wrong_gradient_fails_a_training_step(monkeypatch):
         return 2 * factor * gradients
 
     monkeypatch.setattr(sys.modules["gaitfast.ops.lstm"], "_scale", doubled)
-    monkeypatch.setattr(trials, "seconds", lambda *_: 1.0)
+    monkeypatch.setattr(kernel_trials, "seconds", lambda *_: 1.0)
     with ops.use_backend(ops.backend.INSTRUCTION_SETS[-1]):
         assert "is off by" in selftest._check_step("gaitnet", "cpu", "float32").failure
 

@@ -139,6 +139,9 @@ _op = register(
     " Tensor? frame_indices=None) -> Tensor",
     _kernel,
     _empty_crops,
+    reference=lambda frames, masks, boxes, size, scale, frame_indices=None: reference.soft_mask_crop(
+        frames, masks, boxes, size=size, scale=scale, frame_indices=frame_indices
+    ),
 )
 
 
@@ -159,7 +162,8 @@ def soft_mask_crop(
 
     The window is centred on the box, is `scale` times as high, and has the aspect of `size`. Its corners are
     fractional, and beyond the frame is black. Resizing is Pillow's antialiased `BILINEAR`. Only the window
-    and the filter's support around it are read, whatever the strides. No gradient flows through it.
+    and the filter's support around it are read, whatever the strides. Gradients for the masks and the boxes
+    come from the reference.
 
     Args:
         frames: uint8 [N, H, W, C], at most 65,535 pixels a side.

@@ -182,7 +182,7 @@ class _Trace:
         momentum: float = 0.1,
         eps: float = 1e-5,
     ) -> None:
-        _require(bool(self.layers) and not training and self.squash is Squash.NONE)
+        _require(len(self.layers) > 0 and not training and self.squash is Squash.NONE)
         vectors: list[Any] = [running_mean, running_var, weight, bias]
         for name, vector in zip(("running_mean", "running_var", "weight", "bias"), vectors, strict=True):
             self.check(name, vector, (self.shape[1],))
@@ -202,7 +202,7 @@ class _Trace:
         self.layers[-1] = Layer(conv, slope, scale, shift, post_scale, post_shift)
 
     def leaky_relu(self, negative_slope: float = 0.01, inplace: bool = False) -> None:
-        _require(bool(self.layers) and not self.is_activated and self.squash is Squash.NONE)
+        _require(len(self.layers) > 0 and not self.is_activated and self.squash is Squash.NONE)
         last, self.is_activated = self.layers[-1], True
         self.layers[-1] = Layer(last.weight, float(negative_slope), last.scale, last.shift)
 
@@ -222,12 +222,14 @@ class _Trace:
 
     def reshape(self, function: Callable[..., Tensor], *args: Any, **kwargs: Any) -> None:
         """Any of the functions that keep the order of the elements."""
+        if function is Tensor.unflatten:  # the compiler of torch 2.11 can't trace the method
+            function = torch.unflatten
         result = function(torch.empty(self.shape, dtype=torch.float32, device="meta"), *args, **kwargs)
         _require(result.dtype == torch.float32 and result.numel() == math.prod(self.shape))
         self.shape = tuple(result.shape)
 
     def finish(self) -> Generator:
-        _require(bool(self.layers) and not self.is_activated and self.layers[-1].scale is None)
+        _require(len(self.layers) > 0 and not self.is_activated and self.layers[-1].scale is None)
         self.settle_image()
         return Generator(self.layers, self.squash)
 

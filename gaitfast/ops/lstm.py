@@ -17,7 +17,7 @@ from gaitfast.ops.reference.lstm import Unrolled
 from gaitfast.ops.registry import register
 
 
-class Clips(NamedTuple):
+class Sequences(NamedTuple):
     """A batch and its LSTM, as a back end receives them: checked and not empty, but with any strides.
 
     Back ends return gradients as one flat tensor: of the features, each of `weights`, then the classifier's
@@ -49,19 +49,19 @@ def _split_gradients(flat: Tensor, inputs: list[Tensor]) -> list[Tensor]:
     return [part if x.dim() == 1 else part.view_as(x) for part, x in zip(parts, inputs, strict=True)]
 
 
-def _checked(args: Sequence[Any]) -> Clips:
-    clips = Clips(*args)
+def _checked(args: Sequence[Any]) -> Sequences:
+    clips = Sequences(*args)
     check_range("lengths", clips.lengths, 1, clips.features.shape[1])
     return clips
 
 
-def _checked_for_loss(args: Sequence[Any]) -> tuple[Clips, Identities]:
+def _checked_for_loss(args: Sequence[Any]) -> tuple[Sequences, Identities]:
     identities = Identities(*args[-4:])
     check_range("labels", identities.labels, 0, len(identities.bias) - 1)
     return _checked(args[:-4]), identities
 
 
-def _launcher(clips: Clips) -> Any:
+def _launcher(clips: Sequences) -> Any:
     return backend.launcher("lstm", clips.features.device)
 
 
@@ -216,7 +216,7 @@ def _parameter(name: str, tensor: Tensor | None, shape: tuple[int, ...], feature
     return tensor
 
 
-def _read_clips(features: Tensor, lstm: nn.LSTM, lengths: Tensor | None) -> Clips:
+def _read_clips(features: Tensor, lstm: nn.LSTM, lengths: Tensor | None) -> Sequences:
     weights, hidden = [], lstm.hidden_size
     for layer in range(lstm.num_layers):
         inputs = hidden if layer else lstm.input_size
@@ -230,7 +230,7 @@ def _read_clips(features: Tensor, lstm: nn.LSTM, lengths: Tensor | None) -> Clip
             tensor = getattr(lstm, name) if columns or lstm.bias else None
             weights.append(_parameter(f"lstm.{name}", tensor, (4 * hidden, *columns), features))
     dropout = _draw_dropout(features, lstm) if _drops(lstm) else None
-    return Clips(features, weights, lengths, backend.operand_dtype(features.device), dropout)
+    return Sequences(features, weights, lengths, backend.operand_dtype(features.device), dropout)
 
 
 def lstm_gait_feature(features: Tensor, lstm: nn.LSTM, *, lengths: Tensor | None = None) -> Tensor:

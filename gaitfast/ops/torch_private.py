@@ -27,7 +27,7 @@ def below_autograd() -> contextlib.AbstractContextManager[Any]:
 
 def in_transform() -> bool:
     """Whether the caller runs inside one of torch.func's transforms."""
-    return torch._C._functorch.get_dynamic_layer_stack_depth() > 0
+    return torch._C._are_functorch_transforms_active()
 
 
 def in_forward_mode() -> bool:

@@ -104,7 +104,7 @@ class Verdicts:
                 if key not in self.trials and op not in self.failures:
                     logger.info("Checking and timing the GPU kernel of %s. The result is kept.", key)
                     question = (op, str(self.device), precision, sizes, batch, self.tiles)
-                    self._note(op, key, worker.call("gaitfast.ops.trials:trial", *question))
+                    self._note(op, key, worker.call("gaitfast.ops.kernel_trials:trial", *question))
         times = self.trials.get(key)
         return not self.has_failed(op) and times is not None and times["seconds"] <= times["pytorch_seconds"]
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from gaitfast import ops
-from gaitfast.ops import backend, trials, worker
+from gaitfast.ops import backend, kernel_trials, worker
 from gaitfast.ops.verdicts import verdicts
 
 
@@ -18,7 +18,7 @@ def gpu(monkeypatch, tmp_path):
         monkeypatch.setattr(backend, "INSTRUCTION_SETS", ("triton",))
     verdicts.cache_clear()
     ops.release_memory()
-    with trials.computing_in("float32", "cpu"):
+    with kernel_trials.computing_in("float32", "cpu"):
         yield torch.device("cuda:0" if torch.cuda.is_available() else "cpu")
     verdicts.cache_clear()
     ops.release_memory()
@@ -35,7 +35,7 @@ def calls(monkeypatch):
             return worker.answer(function, *json.loads(json.dumps(arguments)))
 
     monkeypatch.setattr(worker.Worker, "call", call)
-    monkeypatch.setattr(trials, "_REPEATS", {"cpu": 1, "cuda": 1})
-    monkeypatch.setattr(trials, "_FRAMES", 2)
-    monkeypatch.setattr(trials, "clock", lambda: 0.0)  # a tie goes to the kernel
+    monkeypatch.setattr(kernel_trials, "_REPEATS", {"cpu": 1, "cuda": 1})
+    monkeypatch.setattr(kernel_trials, "_FRAMES", 2)
+    monkeypatch.setattr(kernel_trials, "clock", lambda: 0.0)  # a tie goes to the kernel
     return made

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from gaitfast import ops
-from gaitfast.ops.trials import computing_in
+from gaitfast.ops.kernel_trials import computing_in
 from tests.ops.problems import chains, clips, generator
 from tests.ops.test_langevin import movement_error
 from tests.ops.test_lstm import errors

@@ -16,7 +16,7 @@ from typer.testing import CliRunner
 
 from gaitfast import ops, selftest
 from gaitfast.cli import app
-from gaitfast.ops import backend, crop, reference, trials, worker
+from gaitfast.ops import backend, crop, kernel_trials, reference, worker
 from gaitfast.ops.verdicts import Verdicts, verdicts
 from gaitfast.ops.worker import Finding, Worker
 from tests.ops.problems import batch_norm, chains, clips, generator
@@ -93,7 +93,7 @@ def make_launches_raise(monkeypatch, error):
 
 
 def skip_without_kernel(op, device):
-    if trials.backend_of(op, device) == "reference":
+    if kernel_trials.backend_of(op, device) == "reference":
         pytest.skip("this kernel wasn't built")
 
 
@@ -192,7 +192,7 @@ def test_each_size_range_and_precision_has_its_own_trial(gpu, passing):
     for batch, frames, hidden in ((1, 5, 7), (11, 90, 7), (12, 5, 7), (95, 5, 7), (10**6, 5, 7), (1, 5, 8)):
         assert not backend.prefers_reference(gpu, batch, "lstm_gait_feature", (frames, 5, hidden, 2, 0))
     for precision in ("tf32 (conv, rnn)", "tf32 (matmul)", "float16", "bfloat16"):
-        with trials.computing_in(precision, gpu.type):
+        with kernel_trials.computing_in(precision, gpu.type):
             backend.prefers_reference(gpu, 1, "lstm_gait_feature", (5, 5, 7, 2, 0))
         assert passing[-1][2] == precision
     assert [(sizes[1], batch) for _, _, _, sizes, batch, _ in passing[:-4]] == [
@@ -242,8 +242,8 @@ def test_the_fastest_right_tile_is_chosen_and_pytorch_if_it_is_faster(
 
     monkeypatch.setattr("gaitfast.kernels.lstm.LstmWorkspace.run", timed_launch)
     monkeypatch.setattr(reference, "lstm_gait_feature", timed_plain)
-    monkeypatch.setattr(trials, "clock", lambda: now[0])
-    monkeypatch.setattr(trials, "_FRAMES", 1)
+    monkeypatch.setattr(kernel_trials, "clock", lambda: now[0])
+    monkeypatch.setattr(kernel_trials, "_FRAMES", 1)
     features, lstm, _, _ = clips(2, 1, 3, 4, 1, 2, gpu)
     assert not warned(lambda: ops.lstm_gait_feature(features, lstm))
 
@@ -266,7 +266,7 @@ def test_a_layers_tile_is_chosen_once(gpu, calls, monkeypatch):
     tiles.offered.clear()
     tiles.lstm(False, 3, 4, 1, "tf32", {})
     earlier = {layer: names[1] for layer, names in tiles.offered.items()}
-    assert trials.trial("langevin", str(gpu), "float32", (1, 5, 1), 3, earlier).tiles == earlier
+    assert kernel_trials.trial("langevin", str(gpu), "float32", (1, 5, 1), 3, earlier).tiles == earlier
 
 
 @pytest.mark.parametrize("damage", ["", "[1, 2]", "{}", "null", "\udcff", "edited", "folder", "unwritable"])
@@ -307,7 +307,7 @@ def test_a_real_trial_leaves_the_caller_as_it_was(gpu):
     frames = torch.zeros(1, 9, 8, 3, dtype=torch.uint8, device=gpu)
     state, seen = torch.get_rng_state(), []
     hook = torch.nn.modules.module.register_module_forward_hook(lambda *arguments: seen.append(1))
-    with hook, torch.inference_mode(), trials.computing_in("bfloat16", gpu.type):
+    with hook, torch.inference_mode(), kernel_trials.computing_in("bfloat16", gpu.type):
         ops.soft_mask_crop(frames, frames[..., 0], torch.tensor([[1.0, 1, 7, 8]]))
         assert torch.is_autocast_enabled(gpu.type) and torch.is_inference_mode_enabled()
     assert torch.equal(state, torch.get_rng_state()) and not seen

@@ -5,7 +5,7 @@ import torch
 
 from gaitfast import ops
 from gaitfast.ops.backend import INSTRUCTION_SETS
-from gaitfast.ops.trials import computing_in
+from gaitfast.ops.kernel_trials import computing_in
 
 
 @pytest.fixture(params=INSTRUCTION_SETS)

@@ -38,16 +38,15 @@ def langevin():
 
 
 def crop():
-    """The op is documented to stop gradients."""
     frames, boxes = torch.randint(256, (2, 9, 8, 3), dtype=torch.uint8), torch.tensor([[1, 0.3, 6, 8.2]] * 2)
 
     def on(op):
         return lambda masks, boxes: op(frames, masks.sigmoid(), boxes, size=(4, 3))
 
-    def stopped(frames, masks, boxes, size):
-        return reference.soft_mask_crop(frames, masks.detach(), boxes.detach(), size=size, dtype=masks.dtype)
+    def plain(frames, masks, boxes, size):
+        return reference.soft_mask_crop(frames, masks, boxes, size=size, dtype=masks.dtype)
 
-    return Problem(on(ops.soft_mask_crop), on(stopped), torch.randn(2, 9, 8), boxes)
+    return Problem(on(ops.soft_mask_crop), on(plain), torch.randn(2, 9, 8), boxes)
 
 
 LENGTHS = torch.tensor([3, 2])

@@ -7,7 +7,6 @@ import torch
 
 from gaitfast import ops
 from gaitfast.ops import pool, reference
-from tests.ops.derivatives import WAYS, Problem, check
 from tests.ops.test_conv import with_gradients
 from tests.ops.test_sizes import MEMORY, ends_of, far_apart
 
@@ -138,14 +137,6 @@ def test_a_walk_is_pooled_clip_by_clip(isa):
     peak = sum(walk[:, list(frames)].amax(1) * weight / 9 for frames, weight in clips.items())
     for op in (pool.pool_walks, reference.pool.pool_walks):
         torch.testing.assert_close(op(walk, 3, 2), torch.stack([peak, walk.mean(1)], 1))
-
-
-@pytest.mark.parametrize("way", WAYS)
-@pytest.mark.parametrize("name", ["pool_time", "pool_strips"])
-def test_every_derivative_is_pytorchs(name, way):
-    options = {"lengths": torch.tensor([3, 2])} | ({"bins": [1, 2]} if name == "pool_strips" else {})
-    sides = getattr(ops, name), getattr(reference, name)
-    check(lambda: Problem(*sides, torch.randn(2, 3, 3, 2, 2), **options), way)
 
 
 @pytest.mark.parametrize("strips", [0, 3])

@@ -142,7 +142,7 @@ def test_norm(draw):
 
 
 def random_maps(draw, rows):
-    """Clips with ties, in a layout that the kernel reads or in any other, and lengths for them."""
+    """Sequences with ties, in a layout that the kernel reads or in any other, and lengths for them."""
     x = torch.randn(draw.size(6), draw.size(70), draw.size(20), rows, draw.size(14)).mul(4).round()
     layout = draw.choice([*test_pool.LAYOUTS.values(), draw.sample(range(5), 5)])
     x = test_pool.laid_out(x, layout).to(draw.choice([torch.float32, torch.float32, torch.bfloat16]))

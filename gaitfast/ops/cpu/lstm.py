@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 
 from gaitfast.ops import backend
-from gaitfast.ops.lstm import Clips, Identities
+from gaitfast.ops.lstm import Identities, Sequences
 from gaitfast.ops.native import native
 
 
-def _run(clips: Clips, classifier: list[Tensor], with_gradients: bool, **others: Tensor | None) -> Tensor:
+def _run(clips: Sequences, classifier: list[Tensor], with_gradients: bool, **others: Tensor | None) -> Tensor:
     """Returns the flat gradients. Outputs among `others` must be contiguous, so that they aren't copied."""
     values = [tensor.contiguous() for tensor in (clips.features, *clips.weights, *classifier)]
     others |= {"lengths": clips.lengths, "dropout": clips.dropout}
@@ -30,7 +30,7 @@ def _run(clips: Clips, classifier: list[Tensor], with_gradients: bool, **others:
     return gradients
 
 
-def identity_loss(clips: Clips, identities: Identities, with_gradients: bool) -> tuple[Tensor, Tensor]:
+def identity_loss(clips: Sequences, identities: Identities, with_gradients: bool) -> tuple[Tensor, Tensor]:
     weight, bias, labels, step_weights = identities
     loss = clips.features.new_empty(())
     return loss, _run(
@@ -38,11 +38,11 @@ def identity_loss(clips: Clips, identities: Identities, with_gradients: bool) ->
     )
 
 
-def gait_feature(clips: Clips) -> Tensor:
+def gait_feature(clips: Sequences) -> Tensor:
     feature = clips.features.new_empty(clips.features.shape[0], clips.weights[1].shape[1])
     _run(clips, [], False, feature=feature)
     return feature
 
 
-def gait_feature_backward(clips: Clips, grad: Tensor) -> Tensor:
+def gait_feature_backward(clips: Sequences, grad: Tensor) -> Tensor:
     return _run(clips, [], True, feature_gradient=grad)
