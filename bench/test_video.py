@@ -14,7 +14,7 @@ from gaitfast.data import write_synthetic_store
 from gaitfast.gallery.tracks import OpenTracks, WalkModel
 from gaitfast.training import train
 from gaitfast.video import follow_people
-from gaitfast.video.decoding import count_frames
+from gaitfast.video.frames import count_frames
 from tests.video.scenes import Walk, backdrop, pictures, write_video
 
 ROUNDS = 3

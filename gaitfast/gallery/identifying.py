@@ -1,7 +1,6 @@
 """Names the people in a video, or says that they are unknown."""
 
-import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,9 +14,9 @@ from gaitfast.evaluation.calibration import Calibration, load_calibration
 from gaitfast.gallery import FALSE_ACCEPT_RATE, MATCHES
 from gaitfast.gallery.file import read_walks
 from gaitfast.gallery.threshold import Roster, choose_threshold, threshold_in_crowd
-from gaitfast.gallery.tracks import NOWHERE, OpenTracks, Track, WalkModel, nothing_to_judge, read_sightings
-from gaitfast.video import BoxLog, Sighting, VideoOptions, check_destination, write_annotated
-from gaitfast.video.options import DEFAULT_OPTIONS
+from gaitfast.gallery.tracks import OpenTracks, Track, WalkModel, nothing_to_judge, read_sightings
+from gaitfast.video.annotate import Annotator
+from gaitfast.video.options import DEFAULT_OPTIONS, VideoOptions
 from gaitfast.video.sightings import in_view_at_once
 
 CROWD = 50  # tracks of a video that are kept, to be compared with each other
@@ -123,19 +122,14 @@ class Identifier:
         progress: Progress = silent,
     ) -> list[Answer]:
         """An answer for each track of the source, by number. `annotate` is a new video file to write."""
-        if annotate is not None:
-            check_destination(annotate)
+        annotator = None if annotate is None else Annotator(source, annotate, options.frame_rate)
         sightings = read_sightings(source, self.model, options, progress)
-        with BoxLog() as boxes:
-            tracks = OpenTracks(self.model).follow(_logged(sightings, boxes) if annotate else sightings)
-            answers = sorted(self._answer_all(tracks), key=lambda answer: answer.track)
-            if all(answer.problem for answer in answers):
-                raise nothing_to_judge(source, {answer.track: answer.problem for answer in answers})
-            if annotate is not None:
-                labels = {answer.track: f"{answer.track}: {answer.verdict}" for answer in answers}
-                write_annotated(
-                    source, annotate, boxes, labels, frame_rate=options.frame_rate, progress=progress
-                )
+        tracks = OpenTracks(self.model).follow(annotator.record(sightings) if annotator else sightings)
+        answers = sorted(self._answer_all(tracks), key=lambda answer: answer.track)
+        if all(answer.problem for answer in answers):
+            raise nothing_to_judge(source, {answer.track: answer.problem for answer in answers})
+        if annotator:
+            annotator.write({each.track: f"{each.track}: {each.verdict}" for each in answers}, progress)
         return answers
 
     def _answer_all(self, tracks: Iterable[Track]) -> list[Answer]:
@@ -231,15 +225,7 @@ def _check_options(rate: float | None, threshold: float | None, matches: int) ->
         raise GaitfastError(
             f"The false-accept rate must lie between 0 and 1, as 0.05 for 5% does, not {rate}."
         )
-    if threshold is not None and not (math.isfinite(threshold) and -1 <= threshold <= 1):
+    if threshold is not None and not -1 <= threshold <= 1:
         raise GaitfastError(f"The threshold must be a score, from -1 to 1, not {threshold}.")
     if matches < 1:
         raise GaitfastError(f"matches must be at least 1, not {matches}.")
-
-
-def _logged(sightings: Iterable[Sighting], boxes: BoxLog) -> Iterator[Sighting]:
-    for sighting in sightings:
-        if sighting.box is NOWHERE:
-            raise GaitfastError("--annotate needs a video, but this source is one walk with its masks.")
-        boxes.add(sighting)
-        yield sighting

@@ -22,16 +22,14 @@ from gaitfast.models.recogniser import FeatureStream
 from gaitfast.runs import Run
 from gaitfast.runs.record import describe_differences
 from gaitfast.video import PeopleFollower, Sighting, TrackSummary, VideoOptions, follow_people
-from gaitfast.video.decoding import Pacer
-from gaitfast.video.following import MAX_FRAME_RATE
+from gaitfast.video.frames import Pacer
 from gaitfast.video.options import DEFAULT_OPTIONS, METHODS
+from gaitfast.video.sightings import NOWHERE
 
 # Together at least one whole step, at any frame rate.
 MIN_FRAMES = 15
 MIN_SECONDS = 0.5
 BATCH = 64  # frames that the model gets at once
-
-NOWHERE = (0.0, 0.0, 0.0, 0.0)  # the box of a walk that was read aligned
 
 
 class WalkModel:
@@ -203,7 +201,7 @@ def read_sightings(
 
 def _as_sightings(walk: AlignedWalk, frame_rate: float) -> Iterator[Sighting]:
     masks = walk.frames[:, 0] if walk.masks is None else walk.masks
-    pacer = Pacer(1 / MAX_FRAME_RATE)
+    pacer = Pacer()
     *others, final = (
         Sighting(1, index, index / frame_rate, NOWHERE, crop, mask, None)
         for index, (crop, mask) in enumerate(zip(walk.frames, masks, strict=True))

@@ -8,16 +8,11 @@ import torch
 from torch import Tensor
 
 from gaitfast.core.files import PathLike
-from gaitfast.data import Store, read_gei, read_image
+from gaitfast.data import Store, read_image
 from gaitfast.errors import GaitfastError
 from gaitfast.imaging.images import decode_frame, decode_mask
-from gaitfast.imaging.pictures import fit_height, read_file_as, resize
-from gaitfast.models.views import (
-    SIDE,
-    ViewGenerator,
-    face_tensor,
-    observe,
-)
+from gaitfast.imaging.pictures import decode_gei, fit_height, read_file_as, resize
+from gaitfast.models.views import SIDE, ViewGenerator, face_tensor, observe
 from gaitfast.protocols.protocol import Protocol, load_protocol
 from gaitfast.runs import Run, load_recogniser
 
@@ -33,22 +28,27 @@ def load_generators(run: Run, device: str | torch.device) -> ViewGenerator:
     return model
 
 
-def read_picture(path: Path, model: ViewGenerator) -> Tensor:
-    """A face or a GEI, whichever the model generates: [1, C, 64, 64]."""
+def read_picture(path: Path, model: ViewGenerator, mask: PathLike | None = None) -> Tensor:
+    """A face or a GEI, whichever the model generates: [1, C, 64, 64]. What a `mask` hides isn't judged."""
     if model.settings.faces:
         return face_tensor(read_image(path, model.mean_images.shape[1]))[None]
-    return torch.from_numpy(read_gei(path))[None, None]
+    hidden = None if mask is None else _read_hidden(mask, path)
+    return torch.from_numpy(read_file_as(path, lambda data: decode_gei(data, hidden)))[None, None]
 
 
-def read_visible(path: Path, picture: Path, model: ViewGenerator) -> Tensor:
-    """bool [1, 1, 64, 64]: the pixels of the scaled picture in which no hidden pixel has any part."""
+def _read_hidden(path: PathLike, picture: Path) -> np.ndarray:
     mask, (height, width, _) = read_file_as(path, decode_mask), read_file_as(picture, decode_frame).shape
     if mask.shape != (height, width):
         raise GaitfastError(
             f"The mask {path} is {mask.shape[1]}×{mask.shape[0]} pixels, but {picture} is {width}×{height}. "
             "Save it at the image's size."
         )
-    hidden = (mask > mask.max() / 2).astype(np.float32)
+    return mask > mask.max() / 2
+
+
+def read_visible(path: Path, picture: Path, model: ViewGenerator) -> Tensor:
+    """bool [1, 1, 64, 64]: the pixels of the scaled picture in which no hidden pixel has any part."""
+    hidden = _read_hidden(path, picture).astype(np.float32)
     visible = (resize(hidden, SIDE, SIDE) if model.settings.faces else fit_height(hidden)) == 0
     if visible.all() or not visible.any():
         raise GaitfastError(

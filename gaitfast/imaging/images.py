@@ -5,8 +5,6 @@ import re
 import struct
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import NamedTuple
 
 import cv2
@@ -30,6 +28,7 @@ SEVERAL_FRAMES = "an animation or a file of several pages (save each frame as a 
 _PNG_START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
 _LOSSY_STARTS = (b"\xff\xd8", b"RIFF")  # JPEG and WebP
 IMAGE_STARTS = (_PNG_START, *_LOSSY_STARTS, b"BM", b"II", b"MM", *(b"P%d" % kind for kind in range(1, 7)))
+_OTHERS = ("JPEG", "BMP", "TIFF", "WEBP")
 _PLAIN_GREY = b"\x08\0\0\0\0"  # 8 bits, grey, not interlaced
 _PNM_NUMBER = rb"(?:\s|#[^\r\n]*+)++(\d{1,10})"
 _PNM_HEADER = re.compile(rb"P([1-6])%b%b(?:%b)?" % ((_PNM_NUMBER,) * 3))  # kind, width, height, white
@@ -66,6 +65,8 @@ def decode_pixels(data: bytes) -> Pixels:
             image, orientation = _decode_pnm(data, header), 1
         else:
             image, orientation = _decode_other(data)
+    except Image.DecompressionBombError as error:
+        raise _too_large() from error
     except (*_DECODING_ERRORS, *_PILLOW_ERRORS) as error:  # type: ignore[misc]
         raise UnusableFrame(CORRUPT) from error
     image = _upright(image, orientation)
@@ -82,7 +83,7 @@ def _decode_png(data: bytes) -> tuple[np.ndarray, object]:
     if b"acTL" in chunks and int.from_bytes(chunks[b"acTL"][0][:4]) > 1:
         raise UnusableFrame(SEVERAL_FRAMES)
     if b"eXIf" in chunks:
-        with _quiet_pillow():
+        with warnings.catch_warnings(action="ignore"):
             (exif := Image.Exif()).load(chunks[b"eXIf"][0])
             orientation = exif.get(ExifTags.Base.Orientation, 1)
     if data[24:29] != _PLAIN_GREY:
@@ -118,7 +119,7 @@ def _decode_pnm(data: bytes, header: re.Match[bytes]) -> np.ndarray:
 
 
 def _decode_other(data: bytes) -> tuple[np.ndarray, object]:
-    with _quiet_pillow(), Image.open(io.BytesIO(data), formats=("JPEG", "BMP", "TIFF", "WEBP")) as image:
+    with warnings.catch_warnings(action="ignore"), Image.open(io.BytesIO(data), formats=_OTHERS) as image:
         check_size(image.height, image.width)
         if _has_several_frames(image):
             raise UnusableFrame(SEVERAL_FRAMES)
@@ -138,15 +139,6 @@ def _has_several_frames(image: Image.Image) -> bool:
     found = any(not page.getexif().get(ExifTags.Base.NewSubfileType, 0) & 1 for page in pages)
     image.seek(0)
     return found
-
-
-@contextmanager
-def _quiet_pillow() -> Iterator[None]:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    except Image.DecompressionBombError as error:
-        raise _too_large() from error
 
 
 def _decode_with_opencv(data: bytes) -> np.ndarray:
@@ -175,11 +167,14 @@ def _to_bytes(image: np.ndarray) -> np.ndarray:
     """White is the least of 1 (for floats), 255 and 65,535 that holds the values."""
     if image.dtype == np.uint8:
         return image
-    if not 0 <= image.min() <= (peak := image.max()) <= 65_535:
+    least, peak = np.rint([image.min(), image.max()])  # blurring leaves floats a little past their range
+    if not 0 <= least <= peak <= 65_535:
         raise UnusableFrame("its values are outside 0 to 65,535")
     if peak > 255:
-        return (image // 256).astype(np.uint8)
-    return (np.rint(image * (255 if peak <= 1 else 1)) if image.dtype.kind == "f" else image).astype(np.uint8)
+        image = image // 256
+    elif image.dtype.kind == "f":
+        image = np.rint(image * (255 if peak <= 1 else 1))
+    return image.clip(0, 255).astype(np.uint8)
 
 
 def check_size(height: int, width: int) -> None:

@@ -26,12 +26,13 @@ class Kind(Enum):
 def kind_of(data: bytes) -> Kind:
     """Raises `UnusableFrame` for a blank image too, which could be of any kind."""
     colours, alpha = decode_pixels(data)
-    if not (mask := light_on_black(mask_from(colours, alpha))).any():
+    mask = mask_from(colours, alpha)
+    if colours.ndim == 3 and _is_cutout(colours, mask):
+        return Kind.CUTOUT
+    if not (mask := light_on_black(mask)).any():
         raise UnusableFrame(BLANK)
     if is_one_colour(mask, mask.max()) and not mask.all():
         return Kind.MASK
-    if colours.ndim == 3 and _is_cutout(colours, mask):
-        return Kind.CUTOUT
     midtones = np.count_nonzero((mask > 8) & (mask < 247))
     return Kind.PHOTOGRAPH if midtones > MAX_MASK_MIDTONES * mask.size else Kind.MASK
 

@@ -3,7 +3,7 @@
 The background is the colour that most of the border has.
 """
 
-from functools import reduce
+from functools import cache, reduce
 
 import cv2
 import numpy as np
@@ -14,13 +14,16 @@ NOISE = 3  # levels by which compression moves a flat area
 MIN_WHITE = 247  # of most of a figure that needs no stretching
 MIN_CONTRAST = 16  # between a mask's two colours, unless both are exact
 RINGING_REACH = 16  # pixels from an edge in which JPEG leaves more noise than that
+MAX_SPECKS = 0.001  # of a blank frame's pixels, that are noisier still
 MAX_RINGING = 0.25  # of the contrast
 MAX_UNEVENNESS = 0.1  # likewise
 MIN_FLAT = 0.95  # of the background and of the figure, away from the outline
 OUTLINE = 0.02  # of the figure's height, to either side
 MAX_STRAY = 16  # opaque pixels that are no figure
 MIN_RECTANGLE = 0.9  # of its box that an opaque area fills, if it is a picture's frame and no figure
+BODY_REACH = 0.2  # of a GEI's height, to either side of its middle
 HUE_WEIGHT = 0.0005  # beside a weight of 1 for brightness
+_PLACES = np.array([2**16, 2**8, 1], np.int32)  # that make one number of a colour
 _LUMA = np.array([0.299, 0.587, 0.114])
 
 COLOUR_MAPPED = "a GEI in colours, as from a colour map (save it in grey)"
@@ -39,9 +42,8 @@ def mask_from(colours: np.ndarray, alpha: np.ndarray | None = None) -> np.ndarra
 
 def light_on_black(mask: np.ndarray) -> np.ndarray:
     """A grey mask of any two levels as 0 to 255. Any other image is returned as it is."""
-    if is_on_black(mask) and 2 * np.count_nonzero(mask >= MIN_WHITE) >= np.count_nonzero(
-        mask > mask.max() // 2
-    ):
+    is_white = 2 * np.count_nonzero(mask >= MIN_WHITE) >= np.count_nonzero(mask > mask.max() // 2)
+    if is_white and is_on_black(mask):
         return mask
     stretched = two_colour_mask(mask)
     return mask if stretched is None else stretched
@@ -61,8 +63,10 @@ def two_colour_mask(image: np.ndarray) -> np.ndarray | None:
     peak = int(distance.max())
     if peak and is_one_colour(distance, peak):
         return (distance > 0) * np.uint8(255)
-    if peak < MIN_CONTRAST:
-        return np.zeros_like(distance)  # a blank frame, and its noise
+    if peak < MIN_CONTRAST:  # a blank frame, or a dim photograph
+        return np.zeros_like(distance) if (distance > NOISE).mean() <= MAX_SPECKS else None
+    if image.ndim == 3 and is_on_black(distance) and (levels := _unmapped(image, background)) is not None:
+        return levels
     figure = _middle(image[distance > peak / 4])
     if not (contrast := np.abs(figure.astype(int) - background).max()):
         return None
@@ -85,23 +89,27 @@ def two_colour_mask(image: np.ndarray) -> np.ndarray | None:
     return np.rint(255 * ((share - noise) / (1 - 2 * noise)).clip(0, 1)).astype(np.uint8)
 
 
-def gei_from(colours: np.ndarray, alpha: np.ndarray | None) -> np.ndarray:
-    """A GEI's greys, light on black, as uint8 `[H, W]`."""
-    if alpha is None or not MAX_STRAY < np.count_nonzero(alpha) < MIN_RECTANGLE * alpha.size:
-        alpha = None  # stray values
-    elif np.ptp(colours[alpha > 0], axis=0).max() <= NOISE:
-        return alpha  # one ink, whose opacity holds the greys
-    visible = np.ones(colours.shape[:2], bool) if alpha is None else alpha > 0
-    if colours.ndim == 3 and (_tint(colours)[visible] > 2 * NOISE).mean() > 0.01:
+def gei_from(colours: np.ndarray, alpha: np.ndarray | None, hidden: np.ndarray | None = None) -> np.ndarray:
+    """A GEI's greys, light on black, as uint8 `[H, W]`. `hidden` pixels have no say in how it is read."""
+    known = np.ones(colours.shape[:2], bool) if hidden is None else ~hidden
+    clear = np.zeros_like(known)
+    if alpha is not None and MAX_STRAY < np.count_nonzero(alpha[known]) < MIN_RECTANGLE * known.sum():
+        if np.ptp(colours[known & (alpha > 0)], axis=0).max() <= NOISE:
+            return alpha  # one ink, whose opacity holds the greys
+        clear = known & (alpha == 0)
+    shown = known & ~clear
+    if colours.ndim == 3 and np.count_nonzero(_tint(colours)[shown] > 2 * NOISE) > 0.01 * shown.sum():
         raise UnusableFrame(COLOUR_MAPPED)
     greys = brightest(colours)
     # A GEI fades toward its background, so its outermost pixels show which way round it is.
-    rim = visible & (_grown(np.pad(~visible, 1, constant_values=True).view(np.uint8), 1)[1:-1, 1:-1] > 0)
-    if np.median(greys[rim]) > 127:
+    rim = shown & _rim(~clear)
+    if hidden is not None and rim.sum() < len(rim):  # with most of them hidden, those beside the body do
+        rim = shown & (np.abs(np.arange(rim.shape[1]) - rim.shape[1] / 2) > BODY_REACH * len(rim))
+    if rim.any() and np.median(greys[rim]) > 127:
         greys = ~greys
-    if alpha is None and np.quantile(greys[rim], 0.25) > NOISE:
+    if rim.any() and not clear.any() and np.quantile(greys[rim], 0.25) > NOISE:
         raise UnusableFrame(GREY_BACKGROUND)
-    return greys * visible
+    return greys * ~clear
 
 
 def brightest(image: np.ndarray) -> np.ndarray:
@@ -121,7 +129,7 @@ def _mask_from_transparent(colours: np.ndarray, alpha: np.ndarray) -> np.ndarray
     opaque = (alpha > alpha.max() // 2).view(np.uint8)
     count, (x, y, width, height) = cv2.countNonZero(opaque), cv2.boundingRect(opaque)
     if MAX_STRAY < count < MIN_RECTANGLE * width * height:
-        return alpha
+        return brightest(colours) if _is_soft_mask(brightest(colours), alpha) else alpha
     if MAX_STRAY < count < MIN_RECTANGLE * alpha.size:
         inner = two_colour_mask(colours[y : y + height, x : x + width])
         if inner is None or not inner.any():
@@ -129,6 +137,37 @@ def _mask_from_transparent(colours: np.ndarray, alpha: np.ndarray) -> np.ndarray
         return np.pad(inner, ((y, len(alpha) - y - height), (x, alpha.shape[1] - x - width)))
     mask = mask_from(colours)
     return alpha if MAX_STRAY < count < alpha.size - MAX_STRAY and not np.ptp(mask) else mask
+
+
+def _is_soft_mask(greys: np.ndarray, alpha: np.ndarray) -> bool:
+    """Whether a light figure fades into a black that was made transparent. Its alpha has lost the edge."""
+    lit = greys > 0
+    is_keyed = np.array_equal(alpha, lit * np.uint8(255))
+    return is_keyed and bool(np.median(greys[_rim(lit)]) <= MIN_CONTRAST and np.median(greys[lit]) > 127)
+
+
+def _unmapped(image: np.ndarray, background: np.ndarray) -> np.ndarray | None:
+    """The levels that one of matplotlib's colour maps turns into exactly these colours, if any does."""
+    for table in _colour_maps():
+        if np.array_equal(table[0], background):
+            codes, pixels = table @ _PLACES, image @ _PLACES
+            order = np.argsort(codes, kind="stable").astype(np.uint8)
+            levels = order[np.searchsorted(codes[order], pixels).clip(max=255)]
+            if np.array_equal(codes[levels], pixels):
+                return levels
+    return None
+
+
+@cache
+def _colour_maps() -> list[np.ndarray]:
+    from matplotlib import colormaps
+
+    return [colormaps[name](np.linspace(0, 1, 256), bytes=True)[:, :3] for name in colormaps]
+
+
+def _rim(region: np.ndarray) -> np.ndarray:
+    """The outermost pixels of a region, also where it meets the border."""
+    return region & (cv2.erode(region.view(np.uint8), np.ones((3, 3)), borderValue=0) == 0)
 
 
 def _background(image: np.ndarray) -> np.ndarray:

@@ -46,8 +46,8 @@ def decode_image(data: bytes, channels: int) -> np.ndarray:
     return _to_grey(image)[None] if channels == 1 else image.transpose(2, 0, 1).copy()
 
 
-def decode_gei(data: bytes) -> np.ndarray:
-    gei = fit_height(gei_from(*decode_pixels(data)).astype(np.float32) / 255).clip(0, 1)
+def decode_gei(data: bytes, hidden: np.ndarray | None = None) -> np.ndarray:
+    gei = fit_height(gei_from(*decode_pixels(data), hidden).astype(np.float32) / 255).clip(0, 1)
     if not gei.any():
         raise UnusableFrame(BLANK)
     return gei

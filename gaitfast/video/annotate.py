@@ -1,6 +1,7 @@
 """Writes a copy of a video with a labelled box around each person."""
 
 import sqlite3
+import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
 from fractions import Fraction
@@ -8,7 +9,6 @@ from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Self
 
 import cv2
 import numpy as np
@@ -16,10 +16,9 @@ import numpy as np
 from gaitfast.core.files import PathLike, refuse_existing, writing
 from gaitfast.core.progress import Progress, silent
 from gaitfast.errors import GaitfastError
-from gaitfast.video.decoding import count_frames, read_frames
-from gaitfast.video.following import MAX_FRAME_RATE
+from gaitfast.video.frames import Pacer, count_frames, read_frames
 from gaitfast.video.options import FRAME_RATE
-from gaitfast.video.sightings import Sighting
+from gaitfast.video.sightings import NOWHERE, Sighting
 
 FORMATS = {".mp4": "mp4", ".mov": "mov", ".mkv": "matroska", ".avi": "avi"}
 _TICK = Fraction(1, 90_000)  # seconds, in the timestamps written
@@ -28,75 +27,53 @@ _BT601 = 6  # OpenCV's colour matrix, by its number in ITU-T H.273
 _COLOURS = ((230, 159, 0), (86, 180, 233), (0, 200, 130), (240, 228, 66), (255, 110, 60), (220, 140, 190))
 
 
-class BoxLog:
-    """The boxes of sightings, by frame. They spill into a temporary file, so memory stays flat."""
+class Annotator:
+    """Keeps the boxes of a video's sightings, and then draws them into a new file.
 
-    def __init__(self) -> None:
-        self._database = sqlite3.connect("")
-        self._database.execute(
+    The boxes spill into a temporary file, so memory stays flat.
+    """
+
+    def __init__(self, source: PathLike, destination: PathLike, frame_rate: float = FRAME_RATE) -> None:
+        self._source, self._path, self._frame_rate = source, Path(destination), frame_rate
+        if self._path.suffix.lower() not in FORMATS:
+            raise GaitfastError(
+                f"The name of an annotated video must end in {', '.join(FORMATS)}, unlike {self._path}."
+            )
+        refuse_existing(self._path)
+        if not self._path.parent.is_dir():
+            raise GaitfastError(f"The folder {self._path.parent} doesn't exist.")
+        self._boxes = sqlite3.connect("", check_same_thread=False)  # any thread may collect the garbage
+        weakref.finalize(self, self._boxes.close)
+        self._boxes.execute(
             "CREATE TABLE boxes (frame, track, usable, x1, y1, x2, y2, PRIMARY KEY (frame, track))"
         )
 
-    def add(self, sighting: Sighting) -> None:
-        row = (sighting.frame, sighting.track, sighting.fault is None, *map(round, sighting.box))
-        self._database.execute("INSERT OR REPLACE INTO boxes VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+    def record(self, sightings: Iterable[Sighting]) -> Iterator[Sighting]:
+        """Passes the sightings on, and keeps their boxes."""
+        for sighting in sightings:
+            if sighting.box is NOWHERE:
+                raise GaitfastError("--annotate needs a video, but this source is one walk with its masks.")
+            row = (sighting.frame, sighting.track, sighting.fault is None, *map(round, sighting.box))
+            self._boxes.execute("INSERT OR REPLACE INTO boxes VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+            yield sighting
 
-    def at(self, frame: int) -> list[tuple[int, ...]]:
-        """Track, whether the sighting is usable, x1, y1, x2 and y2."""
+    def write(self, labels: Mapping[int, str], progress: Progress = silent) -> None:
+        """Writes H.264 without sound, whole or not at all. A track without a label isn't drawn."""
+        path, rate = self._path, _measure_rate(self._source, self._frame_rate)
+        with writing(path), TemporaryDirectory(prefix=".gaitfast-", dir=path.parent) as folder:
+            draft = Path(folder, path.name)
+            _encode(draft, self._pictures(labels, progress), rate)
+            refuse_existing(path)
+            draft.rename(path)
+
+    def _pictures(self, labels: Mapping[int, str], progress: Progress) -> Iterator[tuple[float, np.ndarray]]:
         query = "SELECT track, usable, x1, y1, x2, y2 FROM boxes WHERE frame = ? ORDER BY track"
-        return self._database.execute(query, (frame,)).fetchall()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._database.close()
-
-
-def check_destination(destination: PathLike) -> None:
-    """Refuses a path that `write_annotated` can't write to."""
-    path = Path(destination)
-    if path.suffix.lower() not in FORMATS:
-        raise GaitfastError(
-            f"The name of an annotated video must end in {', '.join(FORMATS)}, unlike {path}."
-        )
-    refuse_existing(path)
-    if not path.parent.is_dir():
-        raise GaitfastError(f"The folder {path.parent} doesn't exist.")
-
-
-def write_annotated(
-    source: PathLike,
-    destination: PathLike,
-    boxes: BoxLog,
-    labels: Mapping[int, str],
-    *,
-    frame_rate: float = FRAME_RATE,
-    progress: Progress = silent,
-) -> None:
-    """Writes H.264 without sound to a new file, which appears whole or not at all.
-
-    Args:
-        labels: by track. A track without one isn't drawn. Frames with a fault get a thin box.
-    """
-    check_destination(destination)
-    path, total = Path(destination), count_frames(source)
-
-    def pictures() -> Iterator[tuple[float, np.ndarray]]:
-        shown, since = [], 0.0
-        for frame in read_frames(source, frame_rate=frame_rate):
-            # Frames that were thinned out keep the boxes of the one before.
-            if (found := boxes.at(frame.index)) or frame.time - since >= 1 / MAX_FRAME_RATE:
-                shown, since = found, frame.time
+        total, pacer, shown = count_frames(self._source), Pacer(), []
+        for frame in read_frames(self._source, frame_rate=self._frame_rate):
+            if pacer.admits(frame.time):  # frames that were thinned out keep the boxes of the one before
+                shown = self._boxes.execute(query, (frame.index,)).fetchall()
             yield frame.time, _draw(frame.pixels.copy(), shown, labels)
             progress("Writing the video", frame.index + 1, max(total, frame.index + 1))
-
-    rate = _measure_rate(source, frame_rate)
-    with writing(path), TemporaryDirectory(prefix=".gaitfast-", dir=path.parent) as folder:
-        draft = Path(folder, path.name)
-        _encode(draft, pictures(), rate)
-        check_destination(path)
-        draft.rename(path)
 
 
 def _measure_rate(source: PathLike, frame_rate: float) -> Fraction:

@@ -3,7 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import count
@@ -19,7 +19,7 @@ from gaitfast.imaging import limits
 from gaitfast.imaging.align import MIN_FRAMES, TOO_SHORT, assemble_walk
 from gaitfast.imaging.skips import Skip
 from gaitfast.imaging.walks import Outcome
-from gaitfast.video.decoding import Frame, Pacer, count_frames, read_frames, shrink
+from gaitfast.video.frames import Frame, Pacer, count_frames, read_frames, shrink
 from gaitfast.video.judging import Judge
 from gaitfast.video.masks import Masker, make_masker
 from gaitfast.video.masks.background import CAMERA_MOVES, VIEW_CHANGES
@@ -28,7 +28,6 @@ from gaitfast.video.options import DEFAULT_OPTIONS, UnusableVideo, VideoOptions,
 from gaitfast.video.sightings import Sighting, cut_out, in_view_at_once
 from gaitfast.video.tracking import Tracker, Trail
 
-MAX_FRAME_RATE = 40  # gait data sets have 15 to 30 frames a second, so faster video is thinned
 NOBODY = "nobody was found in it"
 
 MAX_RIVAL = 0.6  # of the walker's prominence that a passer-by may have
@@ -57,7 +56,7 @@ def follow_people(
     masker = make_masker(options, Path(source))
     frames = partial(read_frames, source, frame_rate=options.frame_rate)
     pipeline, done = _Pipeline(masker), 0
-    with _naming(source):
+    try:
         if masker.preview_seconds:
             # Reading the start twice costs less than holding it.
             with closing(frames()) as start:
@@ -71,6 +70,9 @@ def follow_people(
         progress("Following people", done, done)
         if not pipeline.found_anyone:
             raise UnusableVideo(NOBODY, _explain_nobody(pipeline.rejected, options))
+    except UnusableVideo as error:
+        error.source = error.source or source
+        raise
 
 
 class PeopleFollower:
@@ -83,7 +85,7 @@ class PeopleFollower:
     def __init__(self, options: VideoOptions = DEFAULT_OPTIONS) -> None:
         self._options = options
         self._pipeline: _Pipeline | None = None
-        self._pacer = Pacer(1 / MAX_FRAME_RATE)
+        self._pacer = Pacer()
         self._waiting: list[Frame] | None = []  # None once the masker has had its preview
         self._last: Frame | None = None
         self._has_finished = False
@@ -123,12 +125,8 @@ class PeopleFollower:
     def _checked(self, pixels: np.ndarray, time: float | None, mask: np.ndarray | None) -> Frame:
         if self._has_finished:
             raise GaitfastError("This video has finished. Start another PeopleFollower.")
-        if (
-            pixels.dtype != np.uint8
-            or pixels.ndim < 2
-            or pixels.shape[2:] not in ((), (1,), (3,))
-            or not pixels.size
-        ):
+        is_picture = pixels.ndim >= 2 and pixels.shape[2:] in ((), (1,), (3,)) and pixels.size
+        if pixels.dtype != np.uint8 or not is_picture:
             raise GaitfastError(
                 f"A frame must be uint8 [H, W, 3] or [H, W], not {pixels.dtype} {list(pixels.shape)}."
             )
@@ -181,7 +179,7 @@ class _Pipeline:
 
 
 def _thinned(frames: Iterable[Frame]) -> Iterator[Frame]:
-    pacer = Pacer(1 / MAX_FRAME_RATE)
+    pacer = Pacer()
     return (frame for frame in frames if pacer.admits(frame.time))
 
 
@@ -192,15 +190,6 @@ def _opening(frames: Iterable[Frame], seconds: float) -> Iterator[Frame]:
         if frame.time - start >= seconds:
             return
         yield frame
-
-
-@contextmanager
-def _naming(source: PathLike) -> Iterator[None]:
-    try:
-        yield
-    except UnusableVideo as error:
-        error.source = error.source or source
-        raise
 
 
 def _explain_nobody(rejected: Counter[str | None], options: VideoOptions) -> str:

@@ -1,6 +1,7 @@
 """Lists who is in a video and when, with a picture of each track's crops to show what the model sees."""
 
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 
 import cv2
@@ -9,7 +10,7 @@ import numpy as np
 from gaitfast.core.files import PathLike, refuse_existing, writing
 from gaitfast.core.progress import Progress, silent
 from gaitfast.imaging.images import encode_png
-from gaitfast.video.annotate import BoxLog, check_destination, write_annotated
+from gaitfast.video.annotate import Annotator
 from gaitfast.video.following import follow_people
 from gaitfast.video.options import DEFAULT_OPTIONS, VideoOptions
 from gaitfast.video.sightings import Sighting, TrackSummary
@@ -35,55 +36,47 @@ def list_tracks(
         annotate: a new video file, which gets each track's box and number.
         sheets: a new or empty folder, which gets a picture of each track's crops.
     """
-    if annotate is not None:
-        check_destination(annotate)
-    contact_sheets = None if sheets is None else _ContactSheets(Path(sheets))
+    sightings = follow_people(source, options, progress=progress)
+    annotator = None if annotate is None else Annotator(source, annotate, options.frame_rate)
+    if sheets is not None:
+        refuse_existing(Path(sheets), folder=True)
+        sightings = _with_sheets(sightings, Path(sheets))
     tracks: dict[int, TrackSummary] = {}
-    with BoxLog() as boxes:
-        for sighting in follow_people(source, options, progress=progress):
-            if sighting.track not in tracks:
-                tracks[sighting.track] = TrackSummary(sighting.track)
-            tracks[sighting.track].add(sighting)
-            if annotate is not None:
-                boxes.add(sighting)
-            if contact_sheets is not None:
-                contact_sheets.add(sighting)
-        if annotate is not None:
-            labels = {track: str(track) for track in tracks}
-            write_annotated(source, annotate, boxes, labels, frame_rate=options.frame_rate, progress=progress)
+    for sighting in annotator.record(sightings) if annotator else sightings:
+        tracks.setdefault(sighting.track, TrackSummary(sighting.track)).add(sighting)
+    if annotator:
+        annotator.write({track: str(track) for track in tracks}, progress)
     return [tracks[track] for track in sorted(tracks)]
 
 
-@dataclass
-class _Sheet:
-    tiles: list[np.ndarray] = field(default_factory=list)
-    seen: int = 0
-    stride: int = 1
-
-
-class _ContactSheets:
-    """Writes `track-N.png` into a new or empty folder as each track ends."""
-
-    def __init__(self, folder: Path) -> None:
-        refuse_existing(folder, folder=True)
-        self._folder = folder
-        self._sheets: dict[int, _Sheet] = {}
-
-    def add(self, sighting: Sighting) -> None:
-        sheet = self._sheets.setdefault(sighting.track, _Sheet())
+def _with_sheets(sightings: Iterator[Sighting], folder: Path) -> Iterator[Sighting]:
+    """Passes the sightings on, and writes `track-N.png` as each track ends."""
+    sheets: defaultdict[int, _Sheet] = defaultdict(_Sheet)
+    for sighting in sightings:
         if sighting.crop is not None and sighting.mask is not None:
-            if sheet.seen % sheet.stride == 0:
-                behind = cv2.convertScaleAbs(~sighting.mask, alpha=_BACKDROP / 255)
-                sheet.tiles.append(cv2.merge([cv2.add(plane, behind) for plane in sighting.crop]))
-            if len(sheet.tiles) > MAX_CROPS:
-                sheet.tiles, sheet.stride = sheet.tiles[::2], 2 * sheet.stride
-            sheet.seen += 1
-        if sighting.last and (tiles := self._sheets.pop(sighting.track).tiles):
-            self._write(tiles, self._folder / f"track-{sighting.track}.png")
+            sheets[sighting.track].add(sighting.crop, sighting.mask)
+        if sighting.last and sighting.track in sheets:
+            with writing(path := folder / f"track-{sighting.track}.png"):
+                folder.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(encode_png(sheets.pop(sighting.track).picture()))
+        yield sighting
 
-    def _write(self, tiles: list[np.ndarray], path: Path) -> None:
-        tiles += [np.full_like(tiles[0], _BACKDROP)] * (-len(tiles) % COLUMNS)
-        rows = [np.hstack(tiles[start : start + COLUMNS]) for start in range(0, len(tiles), COLUMNS)]
-        with writing(path):
-            self._folder.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(encode_png(np.vstack(rows)))
+
+class _Sheet:
+    def __init__(self) -> None:
+        self._tiles: list[np.ndarray] = []
+        self._seen, self._stride = 0, 1
+
+    def add(self, crop: np.ndarray, mask: np.ndarray) -> None:
+        if self._seen % self._stride == 0:
+            behind = cv2.convertScaleAbs(~mask, alpha=_BACKDROP / 255)
+            self._tiles.append(cv2.merge([cv2.add(plane, behind) for plane in crop]))
+        if len(self._tiles) > MAX_CROPS:
+            self._tiles, self._stride = self._tiles[::2], 2 * self._stride
+        self._seen += 1
+
+    def picture(self) -> np.ndarray:
+        tiles = self._tiles + [np.full_like(self._tiles[0], _BACKDROP)] * (-len(self._tiles) % COLUMNS)
+        return np.vstack(
+            [np.hstack(tiles[start : start + COLUMNS]) for start in range(0, len(tiles), COLUMNS)]
+        )

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from gaitfast.core.files import PathLike
 from gaitfast.core.names import printable
 from gaitfast.errors import GaitfastError
+from gaitfast.imaging import limits
 
 if TYPE_CHECKING:
     from gaitfast.video.masks import Masker
@@ -22,6 +23,7 @@ EMPTY_ROOM = "bkgrd"  # the condition of CASIA-B's clips with nobody in them
 NETWORKS = ("maskrcnn", "detr-sam")
 METHODS = ("auto", "background", *NETWORKS)
 FRAME_RATE = 25.0
+MAX_SIDE = 16_384
 
 _CASIA_B = re.compile(r"(\d{3})-([a-z]{2}-\d\d)-(\d{3}\.\w+)", re.IGNORECASE)
 
@@ -98,3 +100,10 @@ class UnusableVideo(GaitfastError):
     def __str__(self) -> str:
         name = printable(str(self.source or "the video"))
         return f"Can't use {name}: {self.cause}. {self.detail}".rstrip()
+
+
+def checked_shape(height: int, width: int, path: Path) -> tuple[int, int]:
+    if height * width > limits.MAX_IMAGE_PIXELS or max(height, width) > MAX_SIDE:
+        cause = f"its frames are past the limit of {limits.MAX_IMAGE_PIXELS:,} pixels, {MAX_SIDE:,} a side"
+        raise UnusableVideo(cause, f"They are {width}×{height}.", path)
+    return height, width

@@ -12,7 +12,7 @@ import torch
 from gaitfast import ops
 from gaitfast.imaging.align import SOFT_EDGE
 from gaitfast.imaging.bodies import CUT, MOSTLY_MISSING, TOO_SMALL
-from gaitfast.video.decoding import Frame
+from gaitfast.video.frames import Frame
 from gaitfast.video.masks import People
 
 MERGED = "merged with another person"
@@ -27,6 +27,7 @@ FROM_ALIGNMENT = {"": None, CUT: AT_BORDER, MOSTLY_MISSING: HIDDEN, TOO_SMALL: S
 _MAX_FRAME_SECONDS = 0.25  # a longer step from one sighting to the next is a gap
 
 Box = tuple[float, float, float, float]
+NOWHERE = (0.0, 0.0, 0.0, 0.0)  # the box of a walk that was read aligned
 
 MAX_FOREIGN = 0.03  # of someone's area that another's may have inside their box
 _LOOK = (6, 1)  # bands from head to foot, whose colours tell people apart

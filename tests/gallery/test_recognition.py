@@ -2,11 +2,13 @@
 
 import json
 import shutil
+from fractions import Fraction
 from itertools import chain
 
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 from gaitfast.data import read_walk
 from gaitfast.errors import GaitfastError
@@ -239,3 +241,35 @@ def test_identifying_makes_no_gallery(run, gallery, silhouettes):
     with pytest.raises(GaitfastError, match="doesn't exist"):
         identify(run, gallery, silhouettes(ANN))
     assert not gallery.exists()
+
+
+def remuxed(source, path):
+    av = pytest.importorskip("av")
+    with av.open(str(source)) as original, av.open(str(path), "w") as copy:
+        stream = copy.add_stream_from_template(original.streams.video[0])
+        for packet in original.demux(video=0):
+            if packet.size:
+                packet.stream = stream
+                copy.mux(packet)
+    return path
+
+
+@pytest.mark.parametrize("rate", [24, 30, Fraction(30_000, 1001), 60])
+def test_a_remuxed_video_is_the_same_walk(run, rate, tmp_path):
+    pytest.importorskip("av")
+    copy = film(tmp_path / "walk.mp4", [Walk.of(1)], seconds=2, fps=rate)
+    enroll(run, tmp_path / "gallery", "Ann", copy)
+    for name in ("copy.mkv", "back.mov", "copy.ts"):
+        copy = remuxed(copy, tmp_path / name)
+        with pytest.raises(GaitfastError, match="already, as 'Ann'"):
+            enroll(run, tmp_path / "gallery", "Bo", copy)
+
+
+@pytest.mark.parametrize("suffix", [".bmp", ".tif", ".pgm", ".webp"])
+def test_silhouettes_in_another_format_are_the_same_walk(run, silhouettes, suffix, tmp_path):
+    enroll(run, tmp_path / "gallery", "Ann", silhouettes(1))
+    (tmp_path / "copy").mkdir()
+    for path in silhouettes(1).iterdir():
+        Image.open(path).save(tmp_path / "copy" / f"{path.stem}{suffix}", lossless=True)
+    with pytest.raises(GaitfastError, match="already, as 'Ann'"):
+        enroll(run, tmp_path / "gallery", "Bo", tmp_path / "copy")

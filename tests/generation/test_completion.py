@@ -9,6 +9,7 @@ from gaitfast.cli import app
 from gaitfast.errors import GaitfastError
 from gaitfast.evaluation import load_protocol
 from gaitfast.generation import complete, completion_errors
+from gaitfast.generation.inputs import load_generators, read_picture
 from gaitfast.models.views import draw_visible
 from tests.generation.faces import FACES, draw_face, face_store
 from tests.toy import PROTOCOL
@@ -59,6 +60,25 @@ def test_what_lies_under_a_users_mask_is_ignored_however_the_mask_is_saved(kind,
         )
         results.append((tmp_path / str(number) / "completed.png").read_bytes())
     assert len(set(results)) == 1 and result.error is None
+
+
+@pytest.mark.parametrize("saved", ["light on black", "dark on white", "transparent"])
+@pytest.mark.parametrize(
+    "shown", [np.s_[:20], np.s_[40:], np.s_[:, :24], np.s_[8:-8, 8:-8], np.s_[:, 10:-10]]
+)
+def test_an_occluder_has_no_say_in_how_a_gei_is_read(saved, shown, gait, tmp_path):
+    model, gei = load_generators(gait, "cpu"), np.zeros((64, 64), np.uint8)
+    gei[:, 20:44] = np.linspace(5, 255, 64)[:, None] * np.hanning(24)
+    hidden = np.full_like(gei, 255)
+    hidden[shown] = 0
+    cv2.imwrite(str(tmp_path / "mask.png"), hidden)
+    alpha = (gei > 0) * np.uint8(255) if saved == "transparent" else np.full_like(gei, 255)
+    for occluder in ([0, 0, 0, 255], [255] * 4, [128, 128, 128, 255], [0, 0, 255, 255], [0] * 4):
+        image = np.dstack([~gei if saved == "dark on white" else gei] * 3 + [alpha])
+        image[hidden > 0] = occluder
+        cv2.imwrite(str(tmp_path / "gei.png"), image)
+        read = read_picture(tmp_path / "gei.png", model, tmp_path / "mask.png")[0, 0]
+        np.testing.assert_allclose(read[shown], gei[shown] / 255, atol=1e-6)
 
 
 @pytest.mark.parametrize(

@@ -117,6 +117,35 @@ def test_soft_masks_stay_soft(tmp_path, masks, name):
     assert error(other.gei, clean.gei) < (0.05 if name == "viridis" else 0.005)
 
 
+def keyed(mask):
+    image = Image.fromarray(mask).convert("P")
+    image.info["transparency"] = 0
+    return image
+
+
+@pytest.mark.parametrize(
+    ("convert", "suffix"),
+    [
+        *((mapped(name), ".png") for name in ("jet", "viridis", "coolwarm", "Blues_r")),
+        (keyed, ".png"),
+        (lambda mask: mask * np.float32(1.000001), ".tif"),
+        (lambda mask: mask / np.float32(254.9999) - np.float32(1e-7), ".tif"),
+    ],
+)
+def test_a_wide_soft_edge_keeps_its_levels(tmp_path, masks, convert, suffix):
+    soft = [cv2.GaussianBlur(mask, (0, 0), 1.2) for mask in masks]
+    clean = read_walk(folder_of(tmp_path / "clean", soft))
+    assert error(read_walk(folder_of(tmp_path / "other", map(convert, soft), suffix)).gei, clean.gei) < 0.002
+
+
+def test_a_cutout_in_plain_dark_trousers_is_no_mask(masks):
+    cutout = painted(masks[0], [0, 0, 0], [250, 40, 40])
+    _, y, _, height = cv2.boundingRect(masks[0])
+    cutout[y + height // 2 :] = painted(masks[0], [0, 0, 0], [0, 0, 18])[y + height // 2 :]
+    large = cv2.resize(cutout, None, fx=4, fy=4, interpolation=cv2.INTER_NEAREST)
+    assert kind_of(encoded(np.pad(large, ((400, 400), (400, 400), (0, 0))))) is Kind.CUTOUT
+
+
 def test_masks_beside_frames_and_in_pickles(tmp_path, scene):
     frames, masks = folder_of(tmp_path / "frames", scene[0]), scene[1]
     clean = read_walk(frames, masks=folder_of(tmp_path / "clean", masks))
@@ -140,6 +169,8 @@ def test_photographs_before_a_plain_wall_are_no_masks(tmp_path, scene):
         "colour": scene[0],
         "grey": [cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY) for frame in scene[0]],
         "in one colour": in_one_colour,
+        "dark": scene[0] // 20 + 9,
+        "foggy": scene[0] // 20 + 150,
         "stray alpha": [with_alpha(frame, 255, 0) for frame in scene[0]],
     }
     for name, frames in kinds.items():

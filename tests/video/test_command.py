@@ -8,7 +8,8 @@ from typer.testing import CliRunner
 
 from gaitfast.cli import app
 from gaitfast.errors import GaitfastError
-from gaitfast.video import BoxLog, follow_people, list_tracks, read_frames, write_annotated
+from gaitfast.video import follow_people, list_tracks, read_frames
+from gaitfast.video.annotate import Annotator
 from tests.video.scenes import Walk, backdrop, film, write_video
 
 av = pytest.importorskip("av")
@@ -38,11 +39,9 @@ def test_track_lists_and_draws(video, tmp_path):
 
 @pytest.mark.parametrize("suffix", [".mp4", ".mov", ".mkv", ".avi"])
 def test_annotation_draws_labelled_tracks_and_keeps_times(video, tmp_path, suffix):
-    sightings = list(follow_people(video))
-    with BoxLog() as boxes:
-        for sighting in sightings:
-            boxes.add(sighting)
-        write_annotated(video, tmp_path / f"out{suffix}", boxes, {1: "Zoë Ärger"})
+    annotator = Annotator(video, tmp_path / f"out{suffix}")
+    sightings = list(annotator.record(follow_people(video)))
+    annotator.write({1: "Zoë Ärger"})
     before, after = list(read_frames(video)), list(read_frames(tmp_path / f"out{suffix}"))
     assert [frame.time for frame in after] == pytest.approx([frame.time for frame in before])
     changed = np.abs(after[0].pixels.astype(int) - before[0].pixels).max(2) > 60
@@ -57,8 +56,7 @@ def test_annotation_draws_labelled_tracks_and_keeps_times(video, tmp_path, suffi
 def test_annotation_keeps_the_frame_rate_and_the_duration(tmp_path, suffix, rate, jitter):
     times = np.arange(60) / rate + np.random.default_rng(0).uniform(0, jitter, 60) if jitter else None
     source = write_video(tmp_path / "in.mp4", [backdrop((64, 48))] * 60, fps=rate, times=times)
-    with BoxLog() as boxes:
-        write_annotated(source, tmp_path / f"out{suffix}", boxes, {})
+    Annotator(source, tmp_path / f"out{suffix}").write({})
     with av.open(str(tmp_path / f"out{suffix}")) as file:
         assert float(file.streams.video[0].average_rate) == pytest.approx(float(rate), rel=jitter + 1e-4)
         assert file.duration / 1e6 == pytest.approx(float(60 / rate), abs=jitter + 0.002)

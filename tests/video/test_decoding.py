@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 
 from gaitfast.data import prepare
-from gaitfast.video import UnusableVideo, decoding, read_frames
+from gaitfast.video import UnusableVideo, read_frames
 from tests.video.scenes import Walk, backdrop, film, write_video
 
 av = pytest.importorskip("av")
+decoding = pytest.importorskip("gaitfast.video.decoding")
 
 
 def noise(count=30, size=(96, 64)):
@@ -229,8 +230,8 @@ def test_what_is_no_video(tmp_path):
             next(read_frames(tmp_path / name))
 
 
-@pytest.mark.parametrize(("limit", "value"), [("MAX_VIDEO_FRAMES", 20), ("MAX_SIDE", 90)])
+@pytest.mark.parametrize(("limit", "value"), [("decoding.MAX_VIDEO_FRAMES", 20), ("options.MAX_SIDE", 90)])
 def test_limits_refuse_at_once(tmp_path, monkeypatch, limit, value):
-    monkeypatch.setattr(decoding, limit, value)
+    monkeypatch.setattr(f"gaitfast.video.{limit}", value)
     with pytest.raises(UnusableVideo, match="past the limit"):
         next(read_frames(write_video(tmp_path / "a.mkv", noise())))

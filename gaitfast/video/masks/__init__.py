@@ -5,7 +5,7 @@ from pathlib import Path
 from gaitfast.video.masks.background import BackgroundModel
 from gaitfast.video.masks.masker import Masker, People
 from gaitfast.video.masks.networks import load_network
-from gaitfast.video.masks.supplied import open_masks
+from gaitfast.video.masks.supplied import MaskFolder, MaskVideo
 from gaitfast.video.options import NETWORKS, VideoOptions
 
 __all__ = ["Masker", "People", "make_masker"]
@@ -19,4 +19,5 @@ def make_masker(options: VideoOptions, source: Path | None = None) -> Masker:
         return BackgroundModel(options.background, refuses_motion=options.masks == "auto")
     if options.masks in NETWORKS:
         return load_network(options.masks, Path(options.weights) if options.weights else None, options.device)
-    return open_masks(Path(options.masks), source if source and source.is_dir() else None)
+    path = Path(options.masks)
+    return MaskFolder(path, source) if path.is_dir() else MaskVideo(path)

@@ -9,8 +9,10 @@ import cv2
 import numpy as np
 
 from gaitfast.core.files import PathLike
+from gaitfast.imaging.images import decode_frame
+from gaitfast.imaging.limits import read_file
 from gaitfast.imaging.skips import UnusableFrame
-from gaitfast.video.decoding import Frame, Pacer, is_image, read_frames, read_image, shrink
+from gaitfast.video.frames import Frame, Pacer, is_image, read_frames, shrink
 from gaitfast.video.masks.masker import MIN_HEIGHT, Masker, People, find_blobs, people_in
 from gaitfast.video.masks.outline import soft_mask
 from gaitfast.video.masks.pixels import smooth
@@ -100,7 +102,7 @@ class BackgroundModel(Masker):
         assert path is not None, "preview comes before find"
         if is_image(path):
             try:
-                samples = [smooth(shrink(read_image(path)))]
+                samples = [smooth(shrink(decode_frame(read_file(str(path)))))]
             except UnusableFrame as cause:
                 raise UnusableVideo(f"the picture of the background is {cause}", source=path) from cause
         else:

@@ -12,7 +12,7 @@ import cv2
 import numpy as np
 
 from gaitfast.imaging.bodies import GAP_PER_AREA
-from gaitfast.video.decoding import Frame
+from gaitfast.video.frames import Frame
 from gaitfast.video.masks.pixels import above
 
 MIN_HEIGHT = 24  # pixels of a figure

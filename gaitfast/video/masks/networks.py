@@ -15,7 +15,7 @@ from torch import Tensor
 
 from gaitfast.core.devices import choose_device
 from gaitfast.errors import GaitfastError, require
-from gaitfast.video.decoding import Frame
+from gaitfast.video.frames import Frame
 from gaitfast.video.masks.masker import MIN_HEIGHT, Masker, People
 
 DETR = "facebook/detr-resnet-50"

@@ -5,6 +5,8 @@ from functools import cache
 import cv2
 import numpy as np
 
+from gaitfast.imaging.levels import brightest
+
 MIN_CONTRAST = 6  # levels of 255 from which a pixel counts as changed
 _GRID = 32  # points a side at which the light is measured
 
@@ -16,8 +18,7 @@ def smooth(pixels: np.ndarray) -> np.ndarray:
 
 def contrast(pixels: np.ndarray, others: np.ndarray) -> np.ndarray:
     """uint8 `[H, W]`: the difference in the channel that differs most."""
-    red, green, blue = cv2.split(cv2.absdiff(pixels, others))
-    return cv2.max(cv2.max(red, green), blue)
+    return brightest(cv2.absdiff(pixels, others))
 
 
 def above(image: np.ndarray, level: float) -> np.ndarray:

@@ -6,7 +6,7 @@ from functools import reduce
 import cv2
 import numpy as np
 
-from gaitfast.video.decoding import Pacer, shrink
+from gaitfast.video.frames import Pacer, shrink
 from gaitfast.video.masks.masker import MIN_HEIGHT, Blob, find_blobs
 from gaitfast.video.masks.pixels import MIN_CONTRAST, above, contrast, light_change, relit, square
 

@@ -10,8 +10,9 @@ from gaitfast.core.names import natural_key, pair_frames
 from gaitfast.errors import GaitfastError
 from gaitfast.imaging.images import decode_mask
 from gaitfast.imaging.levels import is_on_black, light_on_black, mask_from
+from gaitfast.imaging.limits import read_file
 from gaitfast.imaging.skips import UnusableFrame
-from gaitfast.video.decoding import Frame, list_images, read_frames, read_image, shrink
+from gaitfast.video.frames import Frame, list_images, read_frames, shrink
 from gaitfast.video.masks.masker import Masker, People, people_in
 from gaitfast.video.masks.pixels import above
 from gaitfast.video.options import UnusableVideo
@@ -48,15 +49,15 @@ class SuppliedMasks(Masker):
         return frame.mask
 
 
-class _MaskFolder(SuppliedMasks):
-    """Pairs images as `prepare` does. A video's frames count from 1, or from 0 if there is a mask 0."""
+class MaskFolder(SuppliedMasks):
+    """Pairs a folder of `frames` as `prepare` does, and a video's frames by the masks' numbers."""
 
     def __init__(self, folder: Path, frames: Path | None) -> None:
         super().__init__()
         self._folder = folder
         masks = [path.name for path in list_images(folder)]
         self._names: dict[str | int, str] = {}  # of the masks, by their frame's name or index
-        if frames is not None:
+        if frames is not None and frames.is_dir():
             pairs = pair_frames(masks, [path.name for path in list_images(frames)])
             self._names.update({frame: mask for mask, frame in pairs.items()})
         else:
@@ -65,12 +66,12 @@ class _MaskFolder(SuppliedMasks):
     def _mask_of(self, frame: Frame) -> np.ndarray | None:
         name = self._names.get(frame.name or frame.index)
         try:
-            return None if name is None else read_image(self._folder / name, decode_mask)
+            return None if name is None else decode_mask(read_file(str(self._folder / name)))
         except UnusableFrame:
             return None
 
 
-class _MaskVideo(SuppliedMasks):
+class MaskVideo(SuppliedMasks):
     """Pairs frame by frame."""
 
     def __init__(self, path: Path) -> None:
@@ -80,11 +81,6 @@ class _MaskVideo(SuppliedMasks):
     def _mask_of(self, frame: Frame) -> np.ndarray | None:
         mask = next((mask for mask in self._masks if mask.index >= frame.index), None)
         return None if mask is None else mask_from(mask.pixels)
-
-
-def open_masks(path: Path, frames: Path | None) -> SuppliedMasks:
-    """`frames` is the folder of the images that the masks belong to; None for a video."""
-    return _MaskFolder(path, frames) if path.is_dir() else _MaskVideo(path)
 
 
 def as_mask(mask: np.ndarray) -> np.ndarray:
