@@ -11,7 +11,7 @@ from gaitfast import ops
 from gaitfast.imaging.bodies import find_bodies
 from gaitfast.imaging.levels import border_of, is_one_colour, light_on_black
 from gaitfast.imaging.skips import BLANK, Skip, UnusableFrame
-from gaitfast.imaging.walks import AlignedWalk, Walk
+from gaitfast.imaging.walks import AlignedWalk, Outcome, Walk
 from gaitfast.ops.native import native
 
 SIZE = (64, 64)
@@ -57,9 +57,7 @@ def preprocessing(colour: bool) -> dict[str, Any]:
     return {"content": "masked-rgb" if colour else "silhouette", "size": list(SIZE), "alignment": 1}
 
 
-def align_walk(
-    labels: tuple[str, str, str], where: str, shots: Iterable[Shot]
-) -> tuple[AlignedWalk | None, list[Skip]]:
+def align_walk(labels: tuple[str, str, str], where: str, shots: Iterable[Shot]) -> Outcome:
     """Aligns the walk with these subject, condition and view. None if too little of it is usable."""
     skips: list[Skip] = []
     crops = [crop for block in _blocks(shots, skips) for crop in _align_block(block, skips)]
