@@ -3,6 +3,7 @@
 docs/identify.md specifies the file's format. Every later release must open the files that this one writes.
 """
 
+import dataclasses
 import hashlib
 from collections import Counter
 from collections.abc import Sequence
@@ -219,21 +220,30 @@ def calibrate(
     if is_calibrated(trained) and not replace:
         raise GaitfastError(f"{trained.path} is calibrated already. Add --replace to calibrate it anew.")
     unseen = _unseen_walks(trained, store, namesakes)
-    landmarks = _training_landmarks(trained, store, device)
+    earlier = _guarded_calibration(trained)
+    landmarks = earlier.landmarks if earlier else _training_landmarks(trained, store, device)
     calibration = measure(trained, store, unseen, [], device, progress, landmarks)
     if calibration is None:
         raise GaitfastError(
             f"{store.path} has no view that the model knows in which {FEWEST_PEOPLE} new people walk."
         )
+    if earlier and calibration.familiarity.mean() > earlier.familiarity.mean() - earlier.familiarity.std():
+        # More of the same footage must not make other footage count as any more familiar.
+        calibration = dataclasses.replace(calibration, familiarity=earlier.familiarity)
     save_calibration(trained, calibration)
     return calibration
 
 
-def _training_landmarks(run: Run, store: Store, device: str | torch.device) -> Tensor | None:
-    """Those that the run has, or else those of its training subjects in this store, if it has any."""
+def _guarded_calibration(run: Run) -> Calibration | None:
+    """The run's calibration, if it can tell unfamiliar footage."""
     with suppress(GaitfastError):  # a missing or damaged file is what calibrating is for
-        if len(landmarks := load_calibration(run).landmarks):
-            return landmarks
+        if len((calibration := load_calibration(run)).landmarks):
+            return calibration
+    return None
+
+
+def _training_landmarks(run: Run, store: Store, device: str | torch.device) -> Tensor | None:
+    """Those of the run's training subjects in this store, if it has any."""
     recogniser, trained = load_recogniser(run, device), found_by_content(run, store, run.record.subjects)
     walks = [
         i

@@ -112,7 +112,11 @@ def test_calibrating_keeps_the_guard_against_unfamiliar_footage(copy, stores):
     trained = load_calibration(Run(copy))
     again = calibrate(copy, stores["masks"].path, replace=True)
     assert len(trained.landmarks) and torch.equal(again.landmarks, trained.landmarks)
-    assert len(again.familiarity) == 14 * 3 and abs(again.familiarity.mean() - trained.familiarity.mean()) < 1
+    np.testing.assert_array_equal(again.familiarity, trained.familiarity)
+
+    stored = load_tensors(copy / FILE)  # as if it had been trained on very different footage
+    save_tensors(copy / FILE, stored | {"familiarity": stored["familiarity"] + 10})
+    assert len(calibrate(copy, stores["masks"].path, replace=True).familiarity) == 14 * 3
 
     (copy / FILE).unlink()
     assert calibrate(copy, stores["masks"].path).landmarks.shape == trained.landmarks.shape
