@@ -12,18 +12,18 @@ from gaitfast.cli import options
 from gaitfast.cli.console import print_tables, progress_bars, results
 from gaitfast.core.tables import Table
 
-Run = Annotated[Path, typer.Argument(metavar="RUN", help="A folder made by `gaitfast train mvgsr`.")]
-Source = Annotated[Path, typer.Argument(metavar="SOURCE", help="An image of a face or a GEI, or a store.")]
+GeneratorRun = Annotated[Path, typer.Argument(metavar="RUN", help="A folder made by `gaitfast train mvgsr`.")]
+Images = Annotated[Path, typer.Argument(metavar="SOURCE", help="An image of a face or a GEI, or a store.")]
 Out = Annotated[Path, typer.Argument(metavar="OUT", help="A new folder for the PNGs.")]
-Protocol = Annotated[
+Split = Annotated[
     str | None, typer.Option(metavar="NAME", help="Splits a store. By default the one that trained the run.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 
 def rotate(
-    run: Run,
-    source: Source,
+    run: GeneratorRun,
+    source: Images,
     out: Out,
     view: Annotated[
         str | None,
@@ -33,7 +33,7 @@ def rotate(
         list[str] | None,
         typer.Option("--to", metavar="VIEW", help="Repeatable. By default the protocol's targets, or all."),
     ] = None,
-    protocol: Protocol = None,
+    protocol: Split = None,
     as_json: Json = False,
     device: options.Device = "auto",
 ) -> None:
@@ -52,8 +52,8 @@ def rotate(
 
 
 def complete(
-    run: Run,
-    source: Source,
+    run: GeneratorRun,
+    source: Images,
     out: Out,
     mask: Annotated[Path | None, typer.Option(help="For a file: white where it is to be filled in.")] = None,
     occlusion: Annotated[
@@ -64,7 +64,7 @@ def complete(
     held_out: Annotated[
         bool, typer.Option("--held-out", help="A store's test images, not its training images.")
     ] = False,
-    protocol: Protocol = None,
+    protocol: Split = None,
     as_json: Json = False,
     device: options.Device = "auto",
 ) -> None:

@@ -15,7 +15,7 @@ from gaitfast.errors import GaitfastError
 from gaitfast.imaging.align import MIN_FRAMES
 
 Labels = tuple[str, str, str]  # subject, condition, view
-Names = Sequence[str]  # of the levels of one path, or of one level in all paths
+LevelNames = Sequence[str]  # of the levels of one path, or of one level in all paths
 
 LEVELS = ("subject", "condition", "view", "skip")
 MASK_FOLDERS = {"masks", "silhouettes"}
@@ -198,7 +198,7 @@ def _names(entry: Entry) -> list[str]:
     return [name for name in printable(entry.path).split("/") if name.lower() not in _ROLE_FOLDERS]
 
 
-def _levels(entries: Sequence[Entry]) -> list[Names]:
+def _levels(entries: Sequence[Entry]) -> list[LevelNames]:
     """The names at each level, from the top down to the walks, as far up as all the paths go."""
     paths = [_names(entry)[::-1] for entry in entries]
     for entry, names in zip(entries, paths, strict=True):
@@ -207,7 +207,7 @@ def _levels(entries: Sequence[Entry]) -> list[Names]:
     return [*reversed([*zip(*paths, strict=False)])]
 
 
-def _meaning(level: Names) -> str | None:
+def _meaning(level: LevelNames) -> str | None:
     """What a level's names stand for. All must be counters or angles; for the other meanings, half do."""
     names = {name.lower() for name in level}
     if len(names) <= _MAX_COUNTERS and all(re.fullmatch(_COUNTER, name) for name in names):
@@ -221,7 +221,7 @@ def _meaning(level: Names) -> str | None:
     return next((meaning for meaning in _MEANINGS if 2 * votes[meaning] >= len(names)), None)
 
 
-def _are_words(level: Names) -> bool:
+def _are_words(level: LevelNames) -> bool:
     """Whether these can't be people. Angles can: 015 and 090 may be subjects."""
     meaning = _meaning(level)
     return meaning in ("groups", "conditions") or (meaning == "views" and not level[0].isdigit())
@@ -249,7 +249,7 @@ def _doubt(layout: Layout, entries: Sequence[Entry]) -> str:
     return f"the subjects could be {_some(subjects)}, or else {_some(rivals[0])}" if rivals else ""
 
 
-def _unexplained(subjects: Names, conditions: Names, views: Names) -> list[Names]:
+def _unexplained(subjects: LevelNames, conditions: LevelNames, views: LevelNames) -> list[LevelNames]:
     """The level below the subjects that has more names than they have, if those could be people's."""
     second, third = _meaning(conditions), _meaning(views)
     if second == "views" or any(_meaning([name]) == "conditions" for name in {*conditions}):
@@ -333,6 +333,6 @@ def _parts(copies: dict[Labels, list[Entry]]) -> list[str]:
     return sorted({*names[0]})[:_MAX_READINGS] if names else []
 
 
-def _some(names: Names) -> str:
+def _some(names: LevelNames) -> str:
     unique = sorted({*names}, key=natural_key)
     return ", ".join(unique if len(unique) <= 4 else [*unique[:2], "...", unique[-1]])

@@ -219,7 +219,7 @@ def _complete_file(
     occlusion: str | None,
     view: str | None,
 ) -> Completion:
-    original, pattern = read_picture(file, model), None
+    original, pattern = read_picture(file, model, mask), None
     if mask is None:
         pattern = choose_occlusion(model.settings, occlusion)
         visible = draw_visible(pattern, model.settings.seed, [Walk("", "", "", 1)])

@@ -14,7 +14,7 @@ from gaitfast.ops.generator import follow_with_norm
 from gaitfast.ops.matmul import matmul
 from gaitfast.ops.norm import Norm, can_fuse, norm_activate
 
-Outcome = tuple[Tensor, int] | None
+Fused = tuple[Tensor, int] | None
 
 
 def _is_4x4(conv: nn.Conv2d | nn.ConvTranspose2d, x: Tensor, stride: int, padding: int) -> bool:
@@ -38,7 +38,7 @@ def _norm_and_slope(modules: list[nn.Module], channels: int) -> tuple[Norm, floa
     return norm, float(activation.negative_slope) if isinstance(activation, nn.LeakyReLU) else 0.0
 
 
-def _convolution(modules: list[nn.Module], x: Tensor) -> Outcome:
+def _convolution(modules: list[nn.Module], x: Tensor) -> Fused:
     """In inference, a convolution down also takes the batch norm and the activation after it."""
     conv = modules[0]
     if not isinstance(conv, nn.Conv2d | nn.ConvTranspose2d) or not _is_4x4(conv, x, stride=2, padding=1):
@@ -53,12 +53,12 @@ def _convolution(modules: list[nn.Module], x: Tensor) -> Outcome:
     return convolve(x, conv.weight, conv.bias, up=conv.transposed, channels_last=True), 1
 
 
-def _activated_norm(modules: list[nn.Module], x: Tensor) -> Outcome:
+def _activated_norm(modules: list[nn.Module], x: Tensor) -> Fused:
     found = _norm_and_slope(modules, x.shape[1]) if x.dim() == 4 and x.numel() > x.shape[1] else None
     return None if found is None else (norm_activate(x, *found), 2)
 
 
-def _projection(modules: list[nn.Module], x: Tensor) -> Outcome:
+def _projection(modules: list[nn.Module], x: Tensor) -> Fused:
     """From one pixel, a transposed convolution is a matrix product."""
     conv = modules[0]
     if not (isinstance(conv, nn.ConvTranspose2d) and _is_4x4(conv, x, 1, 0) and x.shape[2:] == (1, 1)):
@@ -67,7 +67,7 @@ def _projection(modules: list[nn.Module], x: Tensor) -> Outcome:
     return image if conv.bias is None else image + conv.bias[:, None, None], 1
 
 
-def _linear(modules: list[nn.Module], x: Tensor) -> Outcome:
+def _linear(modules: list[nn.Module], x: Tensor) -> Fused:
     linear = modules[0]
     if not (isinstance(linear, nn.Linear) and is_plain(linear, nn.Linear) and x.dim() == 2):
         return None

@@ -6,18 +6,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any, Generic, TypeVar, get_args
 
-from torch import nn
-
 from gaitfast.core.devices import Precision
 from gaitfast.core.schema import validate
 from gaitfast.data import Store
 from gaitfast.errors import GaitfastError
 from gaitfast.models.recogniser import Recogniser
 from gaitfast.models.settings import Recipe, Settings
-from gaitfast.models.trainer import Trainer, TrainingData
+from gaitfast.models.trainer import Network, Trainer, TrainingData
 
 S = TypeVar("S", bound=Settings)
-Network = TypeVar("Network", bound=nn.Module)
 Changes = Mapping[str, object] | Settings | None
 
 

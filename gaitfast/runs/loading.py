@@ -14,7 +14,7 @@ from gaitfast.models.recogniser import Recogniser
 from gaitfast.models.registry import find_method
 from gaitfast.runs.run import Run
 
-Pixels = Tensor | np.ndarray
+WalkPixels = Tensor | np.ndarray
 
 
 def load_recogniser(
@@ -40,7 +40,7 @@ class Embedder(nn.Module):
         self.record = run.record
         self.model = run.load_model().requires_grad_(False)
 
-    def forward(self, walks: Pixels | Sequence[Pixels], view: str | None = None) -> Tensor:
+    def forward(self, walks: WalkPixels | Sequence[WalkPixels], view: str | None = None) -> Tensor:
         """The embedding `[D]` of one walk, or the embeddings `[N, D]` of several.
 
         Args:
@@ -69,7 +69,7 @@ class Embedder(nn.Module):
         return find_method(self.record.method).recogniser(self.model.eval(), self.record.views, "float32")
 
 
-def _as_clips(walks: Pixels, channels: int) -> Tensor:
+def _as_clips(walks: WalkPixels, channels: int) -> Tensor:
     clips = walks if isinstance(walks, Tensor) else torch.from_numpy(walks.copy())
     if clips.dim() not in (4, 5) or clips.shape[-3:] != (channels, *SIZE) or not clips.numel():
         raise GaitfastError(

@@ -44,7 +44,7 @@ class Column(Schema):
 
 
 # The figure under a protocol, in a column, of a metric; or None if it wasn't measured.
-Reader = Callable[[str, Column, str], float | None]
+FigureReader = Callable[[str, Column, str], float | None]
 
 
 class Block(Schema):
@@ -58,7 +58,7 @@ class Block(Schema):
     yardsticks: dict[str, str] | None = None  # further rows of ours: label, and metric
     published: dict[str, list[str]] | None = None  # as printed
 
-    def our_rows(self, label: str, protocols: list[str], read: Reader) -> list[list[str]]:
+    def our_rows(self, label: str, protocols: list[str], read: FigureReader) -> list[list[str]]:
         """A row names its protocol, unless that is all that the block has."""
         groups = [protocols] if self.repeats else [[protocol] for protocol in protocols]
         rows = []
@@ -75,7 +75,7 @@ class Block(Schema):
             header, *rows = map(list, zip(["", *header[1:]], *rows, strict=True))
         return Table(f"{title}: {self.title}", header, rows, note=note)
 
-    def _cell(self, protocols: list[str], column: Column, metric: str | None, read: Reader) -> str:
+    def _cell(self, protocols: list[str], column: Column, metric: str | None, read: FigureReader) -> str:
         figures = (read(protocol, column, metric or column.metric) for protocol in protocols)
         if not (known := [figure for figure in figures if figure is not None]):
             return BLANK

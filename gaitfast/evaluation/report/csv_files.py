@@ -14,10 +14,10 @@ HEADER = (
     *("value", "low", "high", "chance", "probes", "gallery_subjects", "gallery_walks"),
 )
 TABLES_HEADER = ("table", "row", "column", "figure")
-Row = Sequence[str | float | None]
+CsvRow = Sequence[str | float | None]
 
 
-def as_csv(rows: Iterable[Row]) -> bytes:
+def as_csv(rows: Iterable[CsvRow]) -> bytes:
     text = io.StringIO()
     csv.writer(text).writerows([_inert(cell) for cell in row] for row in rows)
     return text.getvalue().encode("utf-8-sig", "replace")  # Excel takes UTF-8 only with its mark
@@ -60,7 +60,7 @@ def write_tables_csv(tables: Iterable[Table], path: Path) -> None:
     write_result(path, as_csv([TABLES_HEADER, *rows]), as_csv([TABLES_HEADER]))
 
 
-def _figures(evaluation: Evaluation) -> Iterator[Row]:
+def _figures(evaluation: Evaluation) -> Iterator[CsvRow]:
     for name, figure in evaluation.probe_sets.items():
         sizes = (figure.probes, figure.gallery_subjects, figure.gallery_walks)
         for metric, each in figure.metrics.items():
