@@ -127,7 +127,8 @@ class GaitNetTrainer(Trainer[GaitNet]):
             for label in random.permutation(len(self.subjects)).tolist()
             for index in random.permutation(self.subjects[label])[:each].tolist()
         ]
-        walks, labels = torch.tensor(drawn[:WHITENING_WALKS]).T
+        by_length = sorted(drawn[:WHITENING_WALKS], key=lambda pair: self.store.walks[pair[0]].length)
+        walks, labels = torch.tensor(by_length).T
         recogniser = GaitNetRecogniser(self.model)
         batches = [recogniser.parts(self.store, batch.tolist()) for batch in walks.split(64)]
         for name in self.model.parts:
