@@ -36,7 +36,7 @@ from gaitfast.training import train
 
 COLD_STEPS = 200
 WALKS = 10_000
-EVALUATE = "import sys, gaitfast; gaitfast.evaluate(*sys.argv[1:], protocol='ou-mvlp', device='cpu')"
+COMMAND = "import runpy; runpy.run_module('gaitfast', run_name='__main__')"
 
 
 @torch.no_grad()
@@ -139,8 +139,10 @@ def test_evaluation_of_100_000_walks(tmp_path: Path, capsys: pytest.CaptureFixtu
     """It needs 9 GB of disk."""
     write_short_walks(tmp_path / "walks", 3572)
     prepare(tmp_path / "walks", store := tmp_path / "store")
+    options = ["--protocol", "ou-mvlp", "--device", "cpu"]
     for method in ("gaitnet", "mvgsr"):
-        train(method, store, tmp_path / method, protocol="ou-mvlp", settings={"steps": 20})
-        seconds, memory = scale.measure(EVALUATE, tmp_path / method, store)
+        # In a child too, since a later child would inherit this process's peak memory.
+        scale.measure(COMMAND, "train", method, store, tmp_path / method, "--steps", 2, *options)
+        seconds, memory = scale.measure(COMMAND, "evaluate", tmp_path / method, store, *options)
         with capsys.disabled():
             print(f"\nevaluate {method}: {seconds:.0f} CPU s, peak {memory:,.0f} MiB")
