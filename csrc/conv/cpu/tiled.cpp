@@ -226,6 +226,7 @@ ConvPlan plan_tiled(const ConvShape& shape, int64_t images, [[maybe_unused]] boo
   };
   consider(Tiled<2, 2, float>{});
   consider(Tiled<4, 2, float>{});
+  consider(Tiled<4, 3, float>{});
   consider(Tiled<4, 4, float>{});
   consider(Tiled<1, 1, float>{});
 #ifdef __AVX512BF16__

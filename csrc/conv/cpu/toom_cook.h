@@ -25,6 +25,14 @@ struct ToomCook<2> {  // 1, −1, ∞
 };
 
 template <>
+struct ToomCook<3> {  // 0, 1, −1, ∞
+  static constexpr float kInputs[4][3] = {{1, 0, 0}, {1, 1, 1}, {1, -1, 1}, {0, 0, 1}};
+  static constexpr float kTaps[4][2] = {{1, 0}, {1, 1}, {1, -1}, {0, 1}};
+  static constexpr float kOutputs[4][4] = {
+      {1, 0, 0, 0}, {0, 0.5f, -0.5f, -1}, {-1, 0.5f, 0.5f, 0}, {0, 0, 0, 1}};
+};
+
+template <>
 struct ToomCook<4> {  // 0, 1, −1, −½, ∞
   static constexpr float kInputs[5][4] = {
       {1, 0, 0, 0}, {1, 1, 1, 1}, {1, -1, 1, -1}, {1, -0.5f, 0.25f, -0.125f}, {0, 0, 0, 1}};
