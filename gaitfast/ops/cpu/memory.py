@@ -18,4 +18,4 @@ def empty(shape: Sequence[int], layout: torch.memory_format = torch.contiguous_f
         return torch.empty(shape, dtype=torch.float32, device="cpu", memory_format=layout)
     strides = torch.empty(shape, device="meta", memory_format=layout).stride()
     flat = torch.frombuffer(native.Scratch(floats), dtype=torch.float32, count=floats)
-    return flat.new_empty(0).set_(flat.untyped_storage(), 0, shape, strides)
+    return flat.as_strided_(shape, strides)  # autograd adds in place only to what owns its memory alone
