@@ -76,3 +76,8 @@ def test_gradients_reach_the_frames_or_are_refused(run, store):
             gaitfast.load(run)(walk)
     else:
         assert torch.autograd.grad(gaitfast.load(run)(walk)[0], walk)[0].any()
+
+
+def test_loading_a_run_does_not_import_torchs_compiler(run):
+    check = "import sys, gaitfast; gaitfast.load(sys.argv[1]); sys.exit('torch._dynamo' in sys.modules)"
+    subprocess.run([sys.executable, "-c", check, run.path], check=True)

@@ -52,18 +52,18 @@ class Recogniser(ABC):
     ) -> Tensor:
         """A float32 row for each of the walks, which doesn't depend on the other walks or the batch size."""
         self.check_store(store)
-        order: list[int] = []
-        batches = []
+        rows = {index: row for row, index in enumerate(dict.fromkeys(indices))}
+        features, done = torch.empty(0), 0
         with autocast(self.device, self.precision):
-            for batch in self._batches(store, indices, batch_size):
-                batches.append(self.describe(store, batch))
-                order += batch
-                progress("Describing walks", len(order), len(indices))
-        rows = {index: row for row, index in enumerate(order)}
-        features = torch.cat(batches)[[rows[index] for index in indices]]
-        if not features.isfinite().all():
-            raise GaitfastError("The model gives features that aren't finite. Train it again.")
-        return features
+            for batch in self._batches(store, list(rows), batch_size):
+                described = self.describe(store, batch)
+                if not described.isfinite().all():
+                    raise GaitfastError("The model gives features that aren't finite. Train it again.")
+                features = features if done else described.new_empty(len(rows), described.shape[1])
+                features[[rows[index] for index in batch]] = described
+                done += len(batch)
+                progress("Describing walks", done, len(rows))
+        return features if len(rows) == len(indices) else features[[rows[index] for index in indices]]
 
     def scores(self, probes: Tensor, gallery: Tensor, sizes: Sequence[int]) -> dict[str, Tensor]:
         """Ways to score the probes, each [P, G] and higher for a better match. The method's own is first.

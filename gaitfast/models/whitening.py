@@ -48,7 +48,8 @@ class PartWhitening(nn.Module):
         super().__init__()
         self.shrinkage = shrinkage
         self.register_buffer("means", torch.zeros(parts, 1, size))
-        self.register_buffer("transforms", torch.eye(size).repeat(parts, 1, 1))
+        # On the CPU even while a run loads on the meta device, where `eye` would import torch's compiler.
+        self.register_buffer("transforms", torch.eye(size, device="cpu").repeat(parts, 1, 1))
 
     def forward(self, features: Tensor) -> Tensor:
         """[N, parts · size] to rows of length 1."""
