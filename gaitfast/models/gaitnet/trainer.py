@@ -127,12 +127,12 @@ class GaitNetTrainer(Trainer[GaitNet]):
             for label in random.permutation(len(self.subjects)).tolist()
             for index in random.permutation(self.subjects[label])[:each].tolist()
         ]
-        by_length = sorted(drawn[:WHITENING_WALKS], key=lambda pair: self.store.walks[pair[0]].length)
-        walks, labels = torch.tensor(by_length).T
+        walks, labels = torch.tensor(drawn[:WHITENING_WALKS]).T
+        by_length = torch.tensor([self.store.walks[index].length for index in walks]).argsort(stable=True)
         recogniser = GaitNetRecogniser(self.model)
-        batches = [recogniser.parts(self.store, batch.tolist()) for batch in walks.split(64)]
+        batches = [recogniser.parts(self.store, batch.tolist()) for batch in walks[by_length].split(64)]
         for name in self.model.parts:
-            features = torch.cat([batch[name] for batch in batches]).cpu()
+            features = torch.cat([batch[name] for batch in batches]).cpu()[by_length.argsort()]
             cast(LowRankWhitening, self.model.whitenings[name]).fit(features, labels)
         self.model.train()
 
