@@ -6,21 +6,19 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 
 DOCS = Path(__file__).parents[1] / "docs"
-# A row of the main table: its name first, then its ratio in bold and its aim.
-ROW = re.compile(r"^\| ([^|]+) \|.*\| \*\*([\d.]+)×\*\* \| ([\d.]+)×", re.MULTILINE)
+# A row of the main table: its name first, then its ratio in bold.
+ROW = re.compile(r"^\| ([^|]+) \|.*\| \*\*([\d.]+)×\*\*", re.MULTILINE)
 
 
 def main() -> None:
     rows = ROW.findall((DOCS / "performance.md").read_text("utf-8"))[::-1]
-    names = [name.replace("`", "") for name, _, _ in rows]
+    names = [name.replace("`", "") for name, _ in rows]
     plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "gaitfast", "font.size": 9})
     figure, axes = plt.subplots(figsize=(8, 0.28 * len(rows) + 0.8), layout="constrained")
-    axes.barh(names, [float(ratio) for _, ratio, _ in rows], color="#4a86b8", label="measured")
-    axes.scatter([float(aim) for _, _, aim in rows], names, marker="|", s=160, color="black", label="aim")
+    axes.barh(names, [float(ratio) for _, ratio in rows], color="#4a86b8")
     axes.axvline(1, color="grey", linewidth=0.8)
-    axes.set_xlabel("Speed as a multiple of the fastest peer's")
+    axes.set_xlabel("Speed as a multiple of the fastest alternative's")
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False)
     figure.savefig(DOCS / "performance.svg", metadata={"Date": None})
 
 

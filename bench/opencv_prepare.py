@@ -49,6 +49,9 @@ def walks(source: Path) -> Iterator[list[Path] | list[bytes]]:
 def prepare(source: Path, destination: Path, workers: int) -> None:
     destination.mkdir()
     jobs = ((destination / f"{number}.npz", images) for number, images in enumerate(walks(source)))
-    with multiprocessing.get_context("fork").Pool(workers, cv2.setNumThreads, (1,)) as pool:
+    threads = cv2.getNumThreads()
+    cv2.setNumThreads(1)  # before the fork: a child would wait for ever to stop threads that it doesn't have
+    with multiprocessing.get_context("fork").Pool(workers) as pool:
         for _ in pool.imap_unordered(save_walk, jobs):
             pass
+    cv2.setNumThreads(threads)
