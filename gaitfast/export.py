@@ -19,7 +19,6 @@ from gaitfast.core.files import PathLike, refuse_existing, write_atomically
 from gaitfast.errors import GaitfastError, require
 from gaitfast.imaging.align import SIZE
 from gaitfast.models.recogniser import Recogniser
-from gaitfast.models.registry import find_method
 from gaitfast.runs import Run, load_recogniser
 
 CHECKED_SHAPES = [(1, 1), (3, 8), (2, 50)]  # clips and frames
@@ -119,7 +118,7 @@ class _Features(nn.Module):
     def __init__(self, run: Run) -> None:
         super().__init__()
         self.model = run.load_model()
-        self.recogniser = find_method(run.record.method).recogniser(self.model, run.record.views, "float32")
+        self.recogniser = run.record.recogniser(self.model)
         for module in self.model.modules():
             if type(module) is nn.LSTM:
                 module.__class__ = _OnnxLstm

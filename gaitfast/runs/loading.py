@@ -11,7 +11,6 @@ from gaitfast.core.files import PathLike
 from gaitfast.errors import GaitfastError
 from gaitfast.imaging.align import SIZE
 from gaitfast.models.recogniser import Recogniser
-from gaitfast.models.registry import find_method
 from gaitfast.runs.run import Run
 
 WalkPixels = Tensor | np.ndarray
@@ -21,9 +20,8 @@ def load_recogniser(
     run: PathLike, device: str | torch.device = "auto", precision: Precision = "float32"
 ) -> Recogniser:
     """A run's model, ready to match a store's walks. It refuses stores that were prepared differently."""
-    run = Run(run)
-    model = run.load_model(choose_device(device))
-    recogniser = find_method(run.record.method).recogniser(model, run.record.views, precision)
+    run = run if isinstance(run, Run) else Run(run)  # its record lists every walk, and is slow to read
+    recogniser = run.record.recogniser(run.load_model(choose_device(device)), precision)
     recogniser.check_store = run.check_store
     return recogniser
 
@@ -66,7 +64,7 @@ class Embedder(nn.Module):
 
     def _recogniser(self) -> Recogniser:
         """Made anew each time, since the model may have moved to another device."""
-        return find_method(self.record.method).recogniser(self.model.eval(), self.record.views, "float32")
+        return self.record.recogniser(self.model.eval())
 
 
 def _as_clips(walks: WalkPixels, channels: int) -> Tensor:

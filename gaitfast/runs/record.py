@@ -9,8 +9,10 @@ from typing import Annotated, Any
 
 from torch import nn
 
+from gaitfast.core.devices import Precision
 from gaitfast.core.schema import NOT_EMPTY, Int, Schema, between, validate
 from gaitfast.data import Store
+from gaitfast.models.recogniser import Recogniser
 from gaitfast.models.registry import find_method
 from gaitfast.models.settings import Settings
 
@@ -35,6 +37,10 @@ class Record(Schema):
         """The model before training."""
         method = find_method(self.method)
         return method.build_model(self.settings, self.channels, len(self.views), len(self.subjects))
+
+    def recogniser(self, model: nn.Module, precision: Precision = "float32") -> Recogniser:
+        """Its model as a way to compare walks."""
+        return find_method(self.method).recogniser(model, self.views, precision)
 
     def differences(self, other: "Record") -> list[str]:
         if self.method != other.method:
