@@ -315,7 +315,15 @@ def test_a_real_trial_leaves_the_caller_as_it_was(gpu):
     assert 0 < found["error"] < 1e-6
 
 
-def test_a_worker_outlives_crashes_hangs_and_ctrl_c(monkeypatch):
+@pytest.fixture
+def ctrl_c():
+    """A shell starts a background job with Ctrl-C ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+def test_a_worker_outlives_crashes_hangs_and_ctrl_c(monkeypatch, ctrl_c):
     with contextlib.closing(Worker(None)) as process:
         assert process.call("ctypes:string_at", 0) == Finding(failure="the check crashed with SIGSEGV")
         assert process.call("gaitfast.ops.worker:Finding", 0.5) == Finding(0.5)
