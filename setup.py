@@ -28,7 +28,7 @@ setup(
     packages=sorted({*find_packages(include=["gaitfast*"]), "gaitfast.kernels"}),
     package_dir={"gaitfast": "gaitfast", "gaitfast.kernels": "kernels"},
     include_package_data=False,
-    package_data={"": ["py.typed", "**/*.toml", "**/*.jinja"]},
+    package_data={"": ["py.typed", "**/*.toml", "**/*.jinja", "**/*.json", "**/*.safetensors"]},
     ext_modules=[Extension("gaitfast._native", sources=[])],
     cmdclass={"build_ext": CMakeBuild},
 )

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 import gaitfast
-from gaitfast.cli import experiments, gallery, generate, prepare, selftest, track
+from gaitfast.cli import demo, evaluate, experiments, gallery, generate, prepare, selftest, track
 from gaitfast.cli.console import NoteHandler
 from gaitfast.errors import GaitfastError
 
@@ -19,8 +19,8 @@ app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
 )
 for command in (
-    *(experiments.demo, selftest.info, selftest.selftest, prepare.prepare, experiments.train),
-    *(experiments.evaluate, experiments.reproduce, experiments.export),
+    *(demo.demo, selftest.info, selftest.selftest, prepare.prepare, experiments.train),
+    *(evaluate.evaluate, experiments.reproduce, experiments.export),
     *(generate.rotate, generate.complete, generate.swap),
 ):
     app.command()(command)

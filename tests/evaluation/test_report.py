@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from gaitfast.cli import main
-from gaitfast.cli.experiments import print_evaluation
+from gaitfast.cli.evaluate import print_evaluation
 from gaitfast.data import Store
 from gaitfast.errors import GaitfastError
 from gaitfast.evaluation import evaluate, load_protocol, write_csv, write_report
