@@ -22,6 +22,7 @@ T* pointer(Address address) {
 
 void bind_conv(py::module_& module);
 void bind_crop(py::module_& module);
+void bind_hulls(py::module_& module);
 void bind_langevin(py::module_& module);
 void bind_lstm(py::module_& module);
 void bind_matmul(py::module_& module);

@@ -26,6 +26,7 @@ PYBIND11_MODULE(_native, module) {
 #endif
   bind_conv(module);
   bind_crop(module);
+  bind_hulls(module);
   bind_langevin(module);
   bind_lstm(module);
   bind_matmul(module);
