@@ -9,7 +9,7 @@ import functools
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -91,15 +91,14 @@ class Workspace:
         raise NotImplementedError
 
 
-_Workspace = TypeVar("_Workspace", bound=Workspace)
 _lock = threading.RLock()
 _kept: OrderedDict[tuple[Any, ...], Any] = OrderedDict()
 _compiled: set[tuple[Any, ...]] = set()
 
 
-def _build(
-    kind: type[_Workspace], device: torch.device, model: Hashable, sizes: tuple[int, ...]
-) -> _Workspace:
+def _build[Kind: Workspace](
+    kind: type[Kind], device: torch.device, model: Hashable, sizes: tuple[int, ...]
+) -> Kind:
     # Buffers made in inference mode couldn't be written outside it.
     with torch.inference_mode(False):
         built = kind(device, model, *sizes)  # type: ignore[call-arg]
@@ -117,9 +116,9 @@ def _evict(device: torch.device) -> None:
 
 
 @contextlib.contextmanager
-def workspace(
-    kind: type[_Workspace], device: torch.device, model: Hashable, *sizes: int
-) -> Iterator[_Workspace]:
+def workspace[Kind: Workspace](
+    kind: type[Kind], device: torch.device, model: Hashable, *sizes: int
+) -> Iterator[Kind]:
     """Lend out `kind(device, model, *sizes)`.
 
     Each stream has its own, and the lock keeps two threads' calls from interleaving on one stream.

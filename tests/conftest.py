@@ -1,3 +1,4 @@
+import importlib.util
 import os
 
 import pytest
@@ -10,9 +11,24 @@ if sanitized := os.environ.get("GAITFAST_TEST_SANITIZED"):  # the folder of anot
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
-# Without a GPU the Triton kernels run in the interpreter, which has to be chosen before they are imported.
-if not torch.cuda.is_available():
+
+def use_tritons_interpreter():
     os.environ["TRITON_INTERPRET"] = "1"
+    from triton import language
+    from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
+
+    # It gives a comparison the type of its operands, and since 3.9 refuses the mask that a scalar one makes.
+    def splat(builder, block, value, original=InterpreterBuilder.create_splat):
+        return original(
+            builder, block, TensorHandle(value.data, language.int1) if value.data.dtype == bool else value
+        )
+
+    InterpreterBuilder.create_splat = splat
+
+
+# Without a GPU the Triton kernels run in the interpreter, which has to be chosen before they are imported.
+if not torch.cuda.is_available() and importlib.util.find_spec("triton"):
+    use_tritons_interpreter()
 
 # Parallel test workers share the cores, and OpenMP's threads spin while they wait for one.
 if workers := os.environ.get("PYTEST_XDIST_WORKER_COUNT"):

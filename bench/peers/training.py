@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Callable
-from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -14,10 +13,8 @@ from gaitfast.models.gaitnet.network import MAP_ROWS, GaitNet
 from gaitfast.models.mvgsr.network import Mvgsr
 from gaitfast.training.steps import Clips, Examples, gaitnet_step, make_optimizer
 
-Model = TypeVar("Model", bound=nn.Module)
 
-
-def _copy(model: Model, channels_last: bool) -> Model:
+def _copy[Model: nn.Module](model: Model, channels_last: bool) -> Model:
     model = copy.deepcopy(model)
     for weight in model.parameters():
         if channels_last and weight.dim() == 4:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from datetime import timedelta
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import torch
 import torch.distributed as dist
@@ -19,9 +19,6 @@ from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
 from gaitfast.errors import GaitfastError
-
-T = TypeVar("T")
-Module = TypeVar("Module", bound=torch.nn.Module)
 
 LAUNCH_VARIABLES = {"RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"}
 
@@ -61,7 +58,7 @@ def share(count: int) -> slice:
     return slice(count * rank() // size(), count * (rank() + 1) // size())
 
 
-def gather(value: T) -> list[T]:
+def gather[T](value: T) -> list[T]:
     """Every rank's value, in the order of the ranks. Tensors in it should be on the host."""
     if size() == 1:
         return [value]
@@ -93,7 +90,7 @@ def together() -> Iterator[None]:
         raise _Relayed(next(filter(None, gather(""))))
 
 
-def on_first(work: Callable[[], T]) -> T:
+def on_first[T](work: Callable[[], T]) -> T:
     """Rank 0 does the work, as if it were the only rank. Every rank gets its result, or its failure."""
     results: list[Any] = [None]
     with together():
@@ -125,7 +122,9 @@ def gather_rows(rows: Tensor) -> Tensor:
     return rows if size() == 1 else _GatherRows.apply(rows)
 
 
-def replicate(model: Module, shares_batch_norm: bool) -> Module | DistributedDataParallel:
+def replicate[Module: torch.nn.Module](
+    model: Module, shares_batch_norm: bool
+) -> Module | DistributedDataParallel:
     """The model with its gradients averaged over the ranks. On GPUs, its batch norms may span them too."""
     if size() == 1:
         return model
@@ -139,7 +138,7 @@ def replicate(model: Module, shares_batch_norm: bool) -> Module | DistributedDat
     return replica
 
 
-def unwrap(model: Module | DistributedDataParallel) -> Module:
+def unwrap[Module: torch.nn.Module](model: Module | DistributedDataParallel) -> Module:
     return cast(Module, model.module if isinstance(model, DistributedDataParallel) else model)
 
 

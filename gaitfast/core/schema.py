@@ -3,20 +3,18 @@
 import dataclasses
 import difflib
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, TypeVar, dataclass_transform
+from typing import Annotated, Any, dataclass_transform
 
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
 
 from gaitfast.errors import GaitfastError
 
-T = TypeVar("T")
-
 
 def rule(demand: str, holds: Callable[[Any], object]) -> AfterValidator:
     """A condition to put in `Annotated`."""
 
-    def check(value: T) -> T:
+    def check[T](value: T) -> T:
         if not holds(value):
             raise ValueError(f"must be {demand}, not {value!r}")
         return value
@@ -56,7 +54,7 @@ class Schema:
         return values
 
 
-def validate(kind: type[T], values: object, problem: str) -> T:
+def validate[T](kind: type[T], values: object, problem: str) -> T:
     """Raises `problem`, followed by each wrong field and what is wrong with it."""
     try:
         return pydantic.TypeAdapter(kind).validate_python(values)

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -16,7 +16,6 @@ from gaitfast.data import Store
 from gaitfast.models.settings import Settings
 from gaitfast.protocols.protocol import Protocol
 
-Network = TypeVar("Network", bound=nn.Module)
 OPTIMIZER_PREFIX = "optimizer."
 
 
@@ -50,7 +49,7 @@ def descend(optimizer: torch.optim.Optimizer, loss: Tensor) -> None:
     optimizer.step()
 
 
-class Trainer(nn.Module, ABC, Generic[Network]):
+class Trainer[Network: nn.Module](nn.Module, ABC):
     """A model, its optimiser, and as buffers whatever else changes while it trains.
 
     Every random choice is a function of the seed and the step, so there is no random state to save.

@@ -9,7 +9,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
@@ -26,7 +26,6 @@ _HAS_AMX: bool = native.has_amx()
 _HAS_FAST_BFLOAT16: bool = native.has_fast_bfloat16()
 _AMX_BATCH = 8  # with fewer rows, reading the weights takes the time, and AMX doesn't shorten that
 
-_Result = TypeVar("_Result")
 
 _forced: str | None = None  # the latest of the requests
 _requests: dict[object, str] = {}  # by their owners, since threads' blocks can end in any order
@@ -125,9 +124,9 @@ def prefers_reference(device: torch.device, batch: int, op: str = "", sizes: Seq
     return name == "portable" or (_HAS_AMX and in_bfloat16 and batch >= _AMX_BATCH)
 
 
-def launch_or(
-    op: str, device: torch.device, launch: Callable[[], _Result], plain: Callable[[], _Result]
-) -> _Result:
+def launch_or[Result](
+    op: str, device: torch.device, launch: Callable[[], Result], plain: Callable[[], Result]
+) -> Result:
     """Runs a GPU kernel. If it raises at a size that no trial met, `plain` takes over from then on."""
     if _forced == "triton":
         return launch()

@@ -2,14 +2,12 @@
 
 import contextlib
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.autograd import forward_ad
 from torch.utils._device import DeviceContext
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 BatchNorm = nn.modules.batchnorm._BatchNorm  # the base of every kind
 TRANSFORMS_KEY = "FuncTorchDynamicLayerFrontMode"  # dispatched first, inside any transform of torch.func
@@ -83,7 +81,7 @@ def overrides_functions(tensors: Iterable[Tensor | None]) -> bool:
     return not all(isinstance(mode, DeviceContext) for mode in modes)
 
 
-def compiled_as_constant(function: Function) -> Function:
+def compiled_as_constant[Function: Callable[..., Any]](function: Function) -> Function:
     """`torch.compiler.assume_constant_result`, without its import of Dynamo, which takes seconds."""
     function._dynamo_marked_constant = True  # type: ignore[attr-defined]
     return function
