@@ -8,13 +8,16 @@ from gaitfast.evaluation.metrics import Figure
 from gaitfast.evaluation.verification import FALSE_ACCEPT_RATES, pairs_needed, tdr_name
 from gaitfast.protocols.labels import is_plain, sample
 from gaitfast.protocols.protocol import ProbeSet, Protocol
+from gaitfast.protocols.trials import Trials, walk_name
 
 
-def missing_data(protocol: Protocol, walks: Sequence[Walk]) -> list[str]:
-    counts = {
-        "subjects": (len({walk.subject for walk in walks}), protocol.subjects),
-        "views": (len({walk.view for walk in walks}), protocol.views),
-    }
+def missing_data(protocol: Protocol, walks: Sequence[Walk], test: Sequence[int] | None = None) -> list[str]:
+    """With `test`, only the test subjects need be there: the model was trained elsewhere."""
+    subjects = {"subjects": (len(protocol.labelled_subjects(walks)), protocol.subjects)}
+    if protocol.test_subjects and (test is not None or not protocol.subjects):
+        tested = [walks[index] for index in (protocol.split(walks)[1] if test is None else test)]
+        subjects = {"test subjects": (len(protocol.labelled_subjects(tested)), protocol.test_subjects)}
+    counts = {**subjects, "views": (len({walk.view for walk in walks}), protocol.views)}
     return [
         f"The figures are partial: the data has {found} of the {whole} {what}."
         for what, (found, whole) in counts.items()
@@ -29,6 +32,14 @@ def missing_conditions(protocol: Protocol, measured: Iterable[str], walks: Seque
     named = {name for names in lists if all(map(is_plain, names)) for name in names}
     missing = sorted(named - {walk.condition for walk in walks})
     return [f"The figures are partial: the data has no walks in {sample(missing)}."] if missing else []
+
+
+def missing_walks(protocol: Protocol, walks: Sequence[Walk]) -> list[str]:
+    if not protocol.probe_walks or not (lost := set(protocol.probe_walks) - set(map(walk_name, walks))):
+        return []
+    return [
+        f"The figures are partial: the data lacks {len(lost):,} of the {len(protocol.probe_walks):,} probes."
+    ]
 
 
 def missing_probes(protocol: Protocol, figures: dict[str, Figure]) -> list[str]:
@@ -68,8 +79,12 @@ def unmeasured_rates(figures: dict[str, Figure]) -> list[str]:
     ]
 
 
-def unenrolled_probes(figures: dict[str, Figure]) -> list[str]:
+def unenrolled_probes(figures: dict[str, Figure], trials: Trials) -> list[str]:
     return [
+        f"{name}: {count} probes have no gallery walk of their subject, and are left out."
+        for name, count in trials.skipped.items()
+        if count
+    ] + [
         f"{name}: {figure.unenrolled_probes} of {figure.probes} probes have no gallery walk of their "
         "subject in some view, and count as wrong there."
         for name, figure in figures.items()

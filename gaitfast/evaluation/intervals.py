@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -18,6 +18,16 @@ class Estimate:
     low: float
     high: float
     chance: float
+    replicates: tuple[float, ...] = field(default=(), repr=False, compare=False)  # each without one group
+
+
+@dataclass(frozen=True)
+class Difference:
+    """Between two models' percentages on the same trials, with its 95% interval."""
+
+    value: float
+    low: float
+    high: float
 
 
 def subject_groups(subjects: np.ndarray) -> np.ndarray:
@@ -41,12 +51,28 @@ def estimate(
     share = rate(whole)
     if groups < 2:
         return Estimate(100 * share, 0.0, 100.0, 100 * chance)
-    variance = (groups - 1) * float(np.var([rate(whole - group) for group in totals]))
+    replicates = tuple(rate(whole - group) for group in totals)
+    variance = (groups - 1) * float(np.var(replicates))
     worth = share * (1 - share) / variance if variance > 1e-15 else subjects
     pull = float(stdtrit(groups - 1, (1 + CONFIDENCE) / 2)) ** 2 / min(max(worth, 1), trials)
     centre, reach = share + pull / 2, math.sqrt(max(pull * share * (1 - share), 0) + pull**2 / 4)
     low, high = ((centre + sign * reach) / (1 + pull) for sign in (-1, 1))
-    return Estimate(100 * share, 100 * max(min(low, share), 0), 100 * min(max(high, share), 1), 100 * chance)
+    low, high = max(min(low, share), 0), min(max(high, share), 1)
+    return Estimate(100 * share, 100 * low, 100 * high, 100 * chance, replicates)
+
+
+def difference(ours: Estimate, theirs: Estimate) -> Difference:
+    """Newcombe's interval for paired shares: both intervals, joined by the jackknife's correlation."""
+    pair = np.array([ours.replicates, theirs.replicates])
+    link = float(np.corrcoef(pair)[0, 1]) if pair.size and pair.std(1).min() > 1e-9 else 0.0
+
+    def reach(one: float, other: float) -> float:
+        return math.sqrt(max(one**2 + other**2 - 2 * link * one * other, 0))
+
+    value = ours.value - theirs.value
+    below = reach(ours.value - ours.low, theirs.high - theirs.value)
+    above = reach(ours.high - ours.value, theirs.value - theirs.low)
+    return Difference(value, value - below, value + above)
 
 
 def rising(estimates: Iterable[Estimate]) -> list[Estimate]:

@@ -10,11 +10,14 @@ from torch import Tensor
 
 from gaitfast.core import distributed
 from gaitfast.core.progress import Progress, silent
-from gaitfast.data import Store
+from gaitfast.evaluation.distances import PartDistance
 from gaitfast.evaluation.intervals import subject_groups
 from gaitfast.evaluation.verification import PairCounts
 from gaitfast.models.recogniser import Recogniser
 from gaitfast.protocols.trials import Trials
+
+Scorer = Recogniser | PartDistance
+Describe = Callable[[list[int]], Tensor]  # the scorer's features of these walks
 
 GALLERY_WALKS_AT_ONCE = 8192  # small galleries are scored together, since MvGSR redraws the probes each time
 SCORES_IN_CACHE = 2**21  # the metrics pass over the scores several times
@@ -28,8 +31,9 @@ class Outcomes:
     Attributes:
         best: for each of the recogniser's scores, the best match, as a row of `trials.gallery`.
         own: the best match among the walks of the probe's subject.
-        rank: that subject's place among the gallery's subjects, from 1. It is 0 if the gallery lacks them.
+        rank: its place among the gallery's subjects or walks, from 1. It is 0 if the gallery lacks them.
         precision: the average precision over the gallery's walks.
+        last_precision: the precision at the last of the subject's walks, or inverse negative penalty.
         pairs: each probe set's similarities, if they are asked for.
     """
 
@@ -37,75 +41,84 @@ class Outcomes:
         self.trials = trials
         shape = (len(trials.probes), len(trials.sizes))
         self.best: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(shape, int))
-        self.own, self.rank, self.precision = np.zeros(shape, int), np.zeros(shape, int), np.zeros(shape)
+        self.own, self.rank = np.zeros((2, *shape), int)
+        self.precision, self.last_precision = np.zeros((2, *shape))
         self.pairs = {name: PairCounts(device) for name in trials.met if verify}
         self.groups = {name: np.zeros(len(trials.probes), int) for name in trials.met}
         for name, met in trials.met.items():
             self.groups[name][met.any(1)] = subject_groups(trials.probe_subjects[met.any(1)])
 
-    def add_scores(self, rows: np.ndarray, gallery: int, scores: dict[str, Tensor]) -> None:
+    def add(self, rows: np.ndarray, gallery: int, scores: dict[str, Tensor], similarity: Tensor) -> None:
         """Takes these probes' scores in one gallery. The first score is the method's own."""
-        start, first = self.trials.starts[gallery], next(iter(scores.values()))
+        trials, start = self.trials, self.trials.starts[gallery]
+        columns, real, dropped = (
+            torch.from_numpy(a).to(similarity.device) for a in trials.own_walks(rows, gallery)
+        )
+        for name, pairs in self.pairs.items():
+            if (met := np.flatnonzero(trials.met[name][rows, gallery])).size:
+                kept = slice(None) if len(met) == len(rows) else torch.from_numpy(met)
+                groups = torch.from_numpy(self.groups[name][rows[met]]).to(similarity.device)
+                pairs.add(similarity[kept], groups, columns[kept], real[kept], dropped[kept])
+        if dropped.any():
+            places = (dropped.nonzero()[:, 0], columns[dropped])
+            scores = {
+                name: each.index_put(places, each.new_tensor(-torch.inf)) for name, each in scores.items()
+            }
+
         for name, values in scores.items():
-            self.best[name][rows, gallery] = start + values.max(1).indices.cpu().numpy()
-        columns, real = self._own_columns(rows, gallery, first.device)
+            self.best[name][rows, gallery] = start + _first_best(values)
+        first = next(iter(scores.values()))
         own = first.gather(1, columns).masked_fill_(~real, -torch.inf)
         top = columns.gather(1, own.argmax(1, keepdim=True))
-        subjects = self.trials.gallery_subjects[start : start + self.trials.sizes[gallery]]
+        subjects = trials.gallery_subjects[start : start + trials.sizes[gallery]]
+        ranks = subject_ranks(first, subjects if trials.protocol.rank_by == "subjects" else None, top)
         self.own[rows, gallery] = start + top[:, 0].cpu().numpy()
-        self.rank[rows, gallery] = (subject_ranks(first, subjects, top) * real[:, 0]).cpu().numpy()
-        self.precision[rows, gallery] = average_precision(first, own, real).cpu().numpy()
-
-    def add_similarities(self, rows: np.ndarray, gallery: int, similarity: Tensor) -> None:
-        for name, pairs in self.pairs.items():
-            met = self.trials.met[name][rows, gallery]
-            kept, groups = (
-                torch.from_numpy(array).to(similarity.device)
-                for array in (np.flatnonzero(met), self.groups[name][rows[met]])
-            )
-            own = self._own_columns(rows[met], gallery, similarity.device)
-            pairs.add(similarity if met.all() else similarity[kept], groups, *own)
+        self.rank[rows, gallery] = (ranks * real.any(1)).cpu().numpy()
+        self.precision[rows, gallery], self.last_precision[rows, gallery] = (
+            precisions(first, own, real).cpu().numpy()
+        )
 
     def merge_ranks(self) -> None:
         """Each rank has filled in its own probes, and left zeros for the others."""
-        parts = distributed.gather((dict(self.best), self.own, self.rank, self.precision))
+        parts = distributed.gather(
+            (dict(self.best), self.own, self.rank, self.precision, self.last_precision)
+        )
         best, *arrays = zip(*parts, strict=True)
-        self.own, self.rank, self.precision = (np.sum(array, 0) for array in arrays)
+        self.own, self.rank, self.precision, self.last_precision = (np.sum(array, 0) for array in arrays)
         self.best = {name: np.sum([part[name] for part in best if part], 0) for name in max(best, key=len)}
 
-    def _own_columns(self, rows: np.ndarray, gallery: int, device: torch.device) -> tuple[Tensor, Tensor]:
-        """[P, K]: the gallery's walks of each probe's subject, and which of those aren't padding."""
-        entries, subjects = self.trials.entries[:, gallery], self.trials.probe_subjects[rows, None]
-        steps = np.arange(entries[subjects].max(initial=1))
-        real = steps < entries[subjects]
-        columns = ((entries.cumsum() - entries)[subjects] + steps) * real
-        return torch.from_numpy(columns).to(device), torch.from_numpy(real).to(device)
+
+def _first_best(scores: Tensor) -> np.ndarray:
+    return scores.numpy().argmax(1) if scores.is_cpu else scores.argmax(1).cpu().numpy()  # NumPy's is faster
 
 
-def subject_ranks(scores: Tensor, subjects: np.ndarray, top: Tensor) -> Tensor:
+def subject_ranks(scores: Tensor, subjects: np.ndarray | None, top: Tensor) -> Tensor:
     """The place of the subject of the column `top` [P, 1], when each subject has their best walk's score.
 
-    `subjects` [G] is sorted. Ties go to the earlier subject, as they do for the best match.
+    `subjects` [G] is sorted. Without it every walk takes a place. Ties go to the earlier.
     """
-    names, places = np.unique(subjects, return_inverse=True)
-    place = torch.from_numpy(places).to(scores.device)
+    places = np.arange(scores.shape[1]) if subjects is None else np.unique(subjects, return_inverse=True)[1]
+    place, count = torch.from_numpy(places).to(scores.device), int(places[-1]) + 1
     own = scores.gather(1, top)
-    if len(names) < len(subjects):
-        best = scores.new_full((len(scores), len(names)), -torch.inf)
+    if count < len(places):
+        best = scores.new_full((len(scores), count), -torch.inf)
         scores = best.scatter_reduce_(1, place.expand_as(scores), scores, "amax")
     ahead = _count(torch.gt, scores, own)
     tied = _count(torch.eq, scores, own) > 1
-    earlier = torch.arange(len(names), device=scores.device) < place[top[tied]]
+    earlier = torch.arange(count, device=scores.device) < place[top[tied]]
     ahead[tied] += ((scores[tied] == own[tied]) & earlier).sum(1)
     return ahead.long() + 1
 
 
-def average_precision(scores: Tensor, own: Tensor, real: Tensor) -> Tensor:
-    """The mean precision, with each of the scores `own` [P, K] where `real` holds as the threshold."""
-    total = scores.new_zeros(len(scores), dtype=torch.float64)
-    for threshold, counts in zip(own.split(1, 1), real.T, strict=True):
-        total += counts * _count(torch.ge, own, threshold).double() / _count(torch.ge, scores, threshold)
-    return total / real.sum(1).clamp(min=1)
+def precisions(scores: Tensor, own: Tensor, real: Tensor) -> Tensor:
+    """[2, P]: the mean precision with each of the scores `own` [P, K] as the bar, and that at the lowest.
+
+    Only those count where `real` holds.
+    """
+    each = [_count(torch.ge, own, bar).double() / _count(torch.ge, scores, bar) for bar in own.split(1, 1)]
+    found = torch.stack(each, 1) * real
+    last = own.masked_fill(~real, torch.inf).argmin(1, keepdim=True)
+    return torch.stack([found.sum(1) / real.sum(1).clamp(min=1), found.gather(1, last)[:, 0]])
 
 
 def _count(compare: Callable[..., Tensor], scores: Tensor, thresholds: Tensor) -> Tensor:
@@ -113,14 +126,16 @@ def _count(compare: Callable[..., Tensor], scores: Tensor, thresholds: Tensor) -
     return compare(scores, thresholds, out=scores.new_empty(scores.shape)).sum(1)
 
 
-def run_trials(recogniser: Recogniser, store: Store, trials: Trials, progress: Progress = silent) -> Outcomes:
+def run_trials(
+    recogniser: Scorer, describe: Describe, trials: Trials, progress: Progress = silent
+) -> Outcomes:
     """Every rank describes a share of the gallery, and then matches its own share of the probes."""
     outcomes = Outcomes(trials, recogniser.device)
     own_gallery, own_probes = distributed.share(len(trials.gallery)), distributed.share(len(trials.probes))
     enrolled, probes = trials.gallery[own_gallery], trials.probes[own_probes]
     with distributed.together():
         walks = enrolled + probes
-        features = recogniser.features(store, walks or trials.gallery[:1], progress=progress)[: len(walks)]
+        features = describe(walks or trials.gallery[:1])[: len(walks)]
     gallery = features[: len(enrolled)]
     if distributed.size() > 1:
         gallery = torch.cat(distributed.gather(gallery.to("cpu", copy=True))).to(recogniser.device)
@@ -132,7 +147,7 @@ def run_trials(recogniser: Recogniser, store: Store, trials: Trials, progress: P
 
 @torch.no_grad()
 def match(
-    recogniser: Recogniser,
+    recogniser: Scorer,
     outcomes: Outcomes,
     probes: Tensor,
     gallery: Tensor,
@@ -155,7 +170,7 @@ def match(
 
 
 def _match_block(
-    recogniser: Recogniser,
+    recogniser: Scorer,
     outcomes: Outcomes,
     probes: Tensor,
     gallery: Tensor,
@@ -166,14 +181,16 @@ def _match_block(
     enrolled, sizes = gallery[trials.rows(galleries)], [trials.sizes[number] for number in galleries]
     scores = recogniser.scores(probes, enrolled, sizes)
     similarity = next(iter(scores.values()))
-    if outcomes.pairs and not recogniser.scores_are_similarities:
+    if isinstance(recogniser, PartDistance):
+        similarity = recogniser.as_similarity(similarity)
+    elif outcomes.pairs and not recogniser.scores_are_similarities:
         similarity = recogniser.similarity(probes, enrolled)
     for number, size in zip(galleries, sizes, strict=True):
         left, step = trials.starts[number] - trials.starts[galleries[0]], max(1, SCORES_IN_CACHE // size)
         for top in range(0, len(rows), step):
             piece = (slice(top, top + step), slice(left, left + size))
-            outcomes.add_scores(rows[piece[0]], number, {name: each[piece] for name, each in scores.items()})
-            outcomes.add_similarities(rows[piece[0]], number, similarity[piece])
+            pieces = {name: each[piece] for name, each in scores.items()}
+            outcomes.add(rows[piece[0]], number, pieces, similarity[piece])
 
 
 def _batches(sizes: Sequence[int]) -> Iterator[range]:
@@ -188,6 +205,16 @@ def _batches(sizes: Sequence[int]) -> Iterator[range]:
 
 def probe_blocks(probes: Tensor, gallery: Tensor) -> Sequence[Tensor]:
     return probes.split(max(1, min(PROBES_AT_ONCE, SCORES_AT_ONCE // len(gallery))))
+
+
+@torch.no_grad()
+def nearest_walks(recogniser: Scorer, probes: Tensor, gallery: Tensor, count: int) -> np.ndarray:
+    """[P, at most `count`]: the rows of `gallery` that match best, in their order."""
+    found = []
+    for block in probe_blocks(probes, gallery):
+        scores, *_ = recogniser.scores(block, gallery, [len(gallery)]).values()
+        found.append(scores.topk(min(count, len(gallery))).indices.cpu().numpy())
+    return np.concatenate(found)
 
 
 @torch.no_grad()

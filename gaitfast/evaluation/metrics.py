@@ -9,7 +9,7 @@ from gaitfast.evaluation.matching import Outcomes
 from gaitfast.evaluation.verification import roc_curve, verification_metrics
 from gaitfast.protocols.trials import POOLED
 
-RANKS = (1, 5, 10)
+RANKS = (1, 5, 10, 20)
 LONGEST_CMC = 100
 
 
@@ -82,13 +82,19 @@ def measure(outcomes: Outcomes, probe_set: str) -> Figure:
     """Every rank must call it."""
     trials, cells = outcomes.trials, Cells(outcomes, probe_set)
     ranks = np.where(outcomes.rank > 0, outcomes.rank, np.inf)[cells.met]
-    own = trials.entries[trials.probe_subjects[cells.rows], cells.galleries]
-    walks = np.array(trials.sizes)[cells.galleries]
+    own, walks = (
+        trials.genuine[cells.met],
+        np.array(trials.sizes)[cells.galleries] - trials.dropped[cells.met],
+    )
     people = np.count_nonzero(trials.entries, axis=0)[cells.galleries]
-    chances = {k: own / walks if k == 1 else (own > 0) * np.minimum(k / people, 1) for k in RANKS}
+    places, right = (people, np.sign(own)) if trials.protocol.rank_by == "subjects" else (walks, own)
+    chances = {k: random_hit(own, walks, 1) if k == 1 else random_hit(right, places, k) for k in RANKS}
     found = rising(cells.estimate(ranks <= k, chances[k]) for k in RANKS)
     identification = {f"rank-{k}": each for k, each in zip(RANKS, found, strict=True)}
     identification["mAP"] = cells.estimate(outcomes.precision[cells.met], random_precision(own, walks))
+    identification["mINP"] = cells.estimate(
+        outcomes.last_precision[cells.met], random_last_precision(own, walks)
+    )
     accepted = outcomes.pairs[probe_set].accepted()
     genuine, impostors = accepted[..., -1].sum(0).tolist()
     return Figure(
@@ -103,13 +109,32 @@ def measure(outcomes: Outcomes, probe_set: str) -> Figure:
         impostor_pairs=impostors,
         metrics={**identification, **verification_metrics(accepted, cells.subjects)},
         cells=cells.matrix(ranks == 1),
-        cmc=[100 * cells.mean(ranks <= k) for k in range(1, min(people.max(), LONGEST_CMC) + 1)],
+        cmc=[100 * cells.mean(ranks <= k) for k in range(1, min(places.max(), LONGEST_CMC) + 1)],
         roc=roc_curve(accepted),
     )
+
+
+def random_hit(own: np.ndarray, walks: np.ndarray, rank: int) -> np.ndarray:
+    """The chance that one of `own` right walks is among the first `rank` of so many, in a random order."""
+    misses = [np.maximum(walks - own - place, 0) / np.maximum(walks - place, 1) for place in range(rank)]
+    return (own > 0) * (1 - np.prod(misses, 0))
+
+
+def random_last_precision(own: np.ndarray, walks: np.ndarray) -> np.ndarray:
+    """The expected precision at the last of `own` right walks, likewise."""
+    from scipy.special import gammaln
+
+    def expected(right: int, count: int) -> float:
+        last = np.arange(right, count + 1)
+        ways = gammaln(last) - gammaln(last - right + 1)  # to put the others before it, but for a factor
+        return float(np.average(right / last, weights=np.exp(ways - ways.max())))
+
+    codes, back = np.unique(own * (base := walks.max() + 1) + walks, return_inverse=True)
+    return np.array([expected(*divmod(code, base)) if code >= base else 0.0 for code in codes])[back]
 
 
 def random_precision(own: np.ndarray, walks: np.ndarray) -> np.ndarray:
     """The expected average precision when `own` of so many walks are right, and their order is random."""
     harmonic = np.cumsum(1 / np.arange(1, walks.max() + 1))[walks - 1]
     others = (own - 1) / np.maximum(walks - 1, 1)  # the chance that another given walk is right too
-    return (own > 0) * (others + (1 - others) * harmonic / walks)
+    return (own > 0) * (others + (1 - others) * harmonic / np.maximum(walks, 1))

@@ -1,12 +1,13 @@
 """What `evaluate` returns."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
 import numpy as np
 import torch
 
-from gaitfast.data import Store
+from gaitfast.data import Store, Walk
 from gaitfast.evaluation.matching import Outcomes
 from gaitfast.evaluation.metrics import Figure
 from gaitfast.protocols.protocol import Protocol
@@ -29,11 +30,13 @@ class Mistake:
 class EvaluationInputs:
     """What an evaluation was made from, which its report shows too."""
 
-    run: Run | None  # a baseline has none
-    store: Store
+    run: Run | None  # a baseline, a function and embeddings have none
+    store: Store | None  # embeddings need none
     protocol: Protocol
     test: list[int]
     device: torch.device
+    walks: Sequence[Walk]  # the store's, or else the embeddings'
+    matched_walks: Sequence[Walk]  # the probes and their galleries
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +45,9 @@ class Evaluation:
 
     method: str
     protocol: str
+    run: str  # the name of the run, baseline, function or file
+    seed: int | None = None
+    metric: str | None = None  # None is the method's own score
     probe_sets: dict[str, Figure] = field(default_factory=dict)
     parts: dict[str, dict[str, float]] = field(default_factory=dict)  # rank-1 by each of the other scores
     rotation: dict[str, dict[str, float]] = field(default_factory=dict)  # errors by target view
@@ -49,6 +55,7 @@ class Evaluation:
     partial: bool  # whether the data lacks subjects, views or conditions of the protocol
     notes: list[str]
     mistakes: list[Mistake] = field(default_factory=list, repr=False)
+    submission: dict[str, list[str]] = field(default_factory=dict, repr=False)  # by unlabelled probe
     sources: EvaluationInputs = field(repr=False, compare=False)
 
     @property
@@ -57,8 +64,14 @@ class Evaluation:
 
     def as_json(self) -> dict[str, Any]:
         shown = {each.name: getattr(self, each.name) for each in fields(self) if each.repr}
-        figures = {name: asdict(figure) for name, figure in self.probe_sets.items()}
+        figures = {
+            name: asdict(figure, dict_factory=_without_replicates) for name, figure in self.probe_sets.items()
+        }
         return {"rank1": self.rank1, **shown, "probe_sets": figures}
+
+
+def _without_replicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    return {name: value for name, value in pairs if name != "replicates"}
 
 
 def worst_mistakes(outcomes: Outcomes) -> list[Mistake]:

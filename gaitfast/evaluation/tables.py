@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from gaitfast.core.tables import BLANK, Table
+from gaitfast.evaluation.comparing import Comparison
 from gaitfast.evaluation.intervals import Estimate
 from gaitfast.evaluation.metrics import Figure
 from gaitfast.evaluation.results import Evaluation
@@ -50,6 +51,36 @@ def metrics_table(name: str, figure: Figure) -> Table:
         f"{figure.genuine_pairs:,} genuine and {figure.impostor_pairs:,} impostor pairs."
     )
     return Table(name, ["Metric", "Value", "95% interval", "Chance"], rows, note=note)
+
+
+def comparison_tables(comparison: Comparison, metrics: Sequence[str]) -> list[Table]:
+    """One for each metric. A star marks a difference whose interval doesn't hold zero."""
+    tables, first = [], comparison.first
+    for metric in metrics:
+        rows = []
+        for probe_set in first.probe_sets:
+            for name, evaluation in comparison.evaluations.items():
+                if each := evaluation.probe_sets[probe_set].metrics[metric]:
+                    gap = comparison.differences.get(name, {}).get(probe_set, {}).get(metric)
+                    paired = [f"{gap.value:+.1f}", f"{gap.low:+.1f} to {gap.high:+.1f}"] if gap else ["", ""]
+                    star = "*" if gap and not gap.low <= 0 <= gap.high else ""
+                    figures = [f"{each.value:.1f}%", interval(each), f"{each.chance:.1f}%"]
+                    rows.append([probe_set, name, *figures, *paired, star])
+        header = [
+            "Probe set",
+            "Model",
+            "Value",
+            "95%\ninterval",
+            "Chance",
+            "Difference",
+            "Paired 95%\ninterval",
+            "",
+        ]
+        note = f"Differences are from {first.run}, in points. * marks those whose interval doesn't hold zero."
+        tables += [
+            Table(f"Protocol {comparison.protocol}: {metric}", header, rows, labels=2, note=note)
+        ] * bool(rows)
+    return tables
 
 
 def view_matrix(name: str, figure: Figure) -> Table:

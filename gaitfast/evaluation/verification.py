@@ -33,11 +33,16 @@ class PairCounts:
     def __init__(self, device: torch.device) -> None:
         self.genuine, self.every = torch.zeros(2, GROUPS * LEVELS, dtype=torch.int64, device=device)
 
-    def add(self, similarity: Tensor, groups: Tensor, own: Tensor, real: Tensor) -> None:
-        """`similarity` is [P, G]. `own` [P, K] has each probe's genuine columns, where `real` holds."""
+    def add(self, similarity: Tensor, groups: Tensor, own: Tensor, real: Tensor, dropped: Tensor) -> None:
+        """Of [P, G] pairs, the columns `own` [P, K] are genuine where `real`, and none where `dropped`."""
         cells = levels(similarity).add_(groups[:, None].int() * LEVELS)
-        for counts, met in ((self.every, cells.flatten()), (self.genuine, cells.gather(1, own)[real])):
-            counts.index_add_(0, met, counts.new_ones(1).expand(len(met)))
+        owns = cells.gather(1, own)
+        for counts, met, step in (
+            (self.every, cells.flatten(), 1),
+            (self.every, owns[dropped], -1),
+            (self.genuine, owns[real], 1),
+        ):
+            counts.index_add_(0, met, counts.new_full((1,), step).expand(len(met)))
 
     def accepted(self) -> np.ndarray:
         """[groups, 2, thresholds]: all ranks' genuine and impostor pairs that pass each falling threshold."""

@@ -6,7 +6,8 @@ import re
 import zlib
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -17,9 +18,11 @@ from gaitfast.core.schema import rule
 from gaitfast.data import Store, Walk
 from gaitfast.errors import GaitfastError
 from gaitfast.models.settings import Settings
+from gaitfast.protocols.labels import sample
 
 SIDE = 64
 MISSING = -1
+LIKELIEST = "auto"  # in place of a view
 IMAGES_AT_ONCE = 256
 WHOLE = torch.ones(1, 1, 1, 1, dtype=torch.bool)  # the mask that hides nothing
 
@@ -52,11 +55,13 @@ class ViewGenerator(ABC):
     Attributes:
         views: their names. Methods take views by their positions in this list.
         mean_images: [V, C, 64, 64], of the training examples.
+        assumed: the views that it takes a store's views for, where those are others.
     """
 
     settings: ImageSettings
     views: list[str]
     mean_images: Tensor
+    assumed: Mapping[str, str] = MappingProxyType({})
 
     @abstractmethod
     def infer(self, observed: Observed, views: Sequence[int]) -> Tensor:
@@ -70,11 +75,23 @@ class ViewGenerator(ABC):
     def likeliest_view(self, image: Tensor, views: Sequence[int], weights: Tensor = WHOLE) -> int:
         """Which of these views explains one image best."""
 
-    def view_numbers(self, wanted: Sequence[str]) -> list[int]:
+    def assume_views(self, views: str | Mapping[str, str], present: Collection[str]) -> None:
+        """Takes a store's views, of those `present`, for its own. "auto" is each walk's likeliest."""
+        if isinstance(views, str) and views != LIKELIEST:
+            raise GaitfastError(
+                f"Give the model's view for each of the store's, or {LIKELIEST}; not '{views}'."
+            )
+        assumed = dict.fromkeys(present, LIKELIEST) if isinstance(views, str) else dict(views)
+        if absent := [view for view in assumed if view not in present]:
+            raise GaitfastError(f"The store has no view {absent[0]}. It has {sample(sorted(present))}.")
+        self.view_numbers([view for view in assumed.values() if view != LIKELIEST])
+        self.assumed = assumed
+
+    def view_numbers(self, wanted: Sequence[str], advice: str = "") -> list[int]:
         if unknown := [view for view in wanted if view not in self.views]:
             raise GaitfastError(
                 f"The model has generators for the views {', '.join(self.views)}, but none for "
-                f"{', '.join(unknown)}. Name one of its views, or train it on data that has them."
+                f"{sample(unknown)}. Name one of its views, or train it on data that has them.{advice}"
             )
         return [self.views.index(view) for view in wanted]
 

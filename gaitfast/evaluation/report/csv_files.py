@@ -7,20 +7,27 @@ from pathlib import Path
 
 from gaitfast.core.files import PathLike, check_replaceable, write_result
 from gaitfast.core.tables import BLANK, Table
+from gaitfast.errors import GaitfastError
+from gaitfast.evaluation.comparing import Comparison
+from gaitfast.evaluation.evaluating import SUBMITTED_RANKS
 from gaitfast.evaluation.results import Evaluation
 
-HEADER = (
+FIGURE_COLUMNS = (
     *("method", "protocol", "probe_set", "metric", "probe_view", "gallery_view"),
     *("value", "low", "high", "chance", "probes", "gallery_subjects", "gallery_walks"),
 )
+HEADER = (*FIGURE_COLUMNS, "run", "seed")
+SUBMISSION_HEADER = ("videoId", *(f"rank{rank}" for rank in range(1, SUBMITTED_RANKS + 1)))
 TABLES_HEADER = ("table", "row", "column", "figure")
 CsvRow = Sequence[str | float | None]
 
 
-def as_csv(rows: Iterable[CsvRow]) -> bytes:
+def as_csv(rows: Iterable[CsvRow], for_excel: bool = True) -> bytes:
     text = io.StringIO()
-    csv.writer(text).writerows([_inert(cell) for cell in row] for row in rows)
-    return text.getvalue().encode("utf-8-sig", "replace")  # Excel takes UTF-8 only with its mark
+    csv.writer(text, lineterminator="\r\n" if for_excel else "\n").writerows(
+        [_inert(cell) for cell in row] for row in rows
+    )
+    return text.getvalue().encode("utf-8-sig" if for_excel else "utf-8", "replace")  # Excel needs the mark
 
 
 def _inert(cell: str | float | None) -> str | float | None:
@@ -29,19 +36,45 @@ def _inert(cell: str | float | None) -> str | float | None:
     return cell and round(cell, 4)
 
 
-def evaluation_csv(evaluation: Evaluation) -> bytes:
-    rows = ((evaluation.method, evaluation.protocol, *row) for row in _figures(evaluation))
-    return as_csv([HEADER, *(row + (None,) * (len(HEADER) - len(row)) for row in rows)])
+def evaluation_csv(result: Evaluation | Comparison) -> bytes:
+    rows: list[CsvRow] = [HEADER]
+    for each in result.evaluations.values() if isinstance(result, Comparison) else [result]:
+        for figure in [
+            *_figures(each),
+            *(_differences(result, each.run) if isinstance(result, Comparison) else ()),
+        ]:
+            row = (each.method, each.protocol, *figure)
+            rows.append((*row, *[None] * (len(FIGURE_COLUMNS) - len(row)), each.run, each.seed))
+    return as_csv(rows)
 
 
 def check_csv(path: PathLike) -> None:
     """Refuses a path that `write_csv` would refuse, so that a long evaluation needn't run first."""
-    check_replaceable(Path(path), as_csv([HEADER]))
+    check_replaceable(Path(path), as_csv([FIGURE_COLUMNS]).rstrip())
 
 
-def write_csv(evaluation: Evaluation, path: PathLike) -> None:
+def write_csv(evaluation: Evaluation | Comparison, path: PathLike) -> None:
     """One figure a row. It replaces only a file that it wrote."""
-    write_result(Path(path), evaluation_csv(evaluation), as_csv([HEADER]))
+    write_result(Path(path), evaluation_csv(evaluation), as_csv([FIGURE_COLUMNS]).rstrip())
+
+
+def check_submission(path: PathLike) -> None:
+    check_replaceable(Path(path), as_csv([SUBMISSION_HEADER], for_excel=False))
+
+
+def write_submission(evaluation: Evaluation, path: PathLike) -> None:
+    """The file for GREW's server: each unlabelled probe, and the subjects of its 20 nearest gallery walks."""
+    if not evaluation.submission:
+        raise GaitfastError(
+            f"{evaluation.protocol} finds no unlabelled probes here, so there is nothing to submit."
+        )
+    rows = [
+        [probe, *(int(subject) if subject.isdecimal() else subject for subject in subjects)]
+        + [None] * (SUBMITTED_RANKS - len(subjects))
+        for probe, subjects in evaluation.submission.items()
+    ]
+    opening = as_csv([SUBMISSION_HEADER], for_excel=False)
+    write_result(Path(path), opening + as_csv(rows, for_excel=False), opening)
 
 
 def check_tables_csv(path: Path) -> None:
@@ -73,3 +106,9 @@ def _figures(evaluation: Evaluation) -> Iterator[CsvRow]:
     for view, errors in evaluation.rotation.items():
         yield from (("rotation", metric, None, view, value) for metric, value in errors.items())
     yield from (("completion", metric, None, None, value) for metric, value in evaluation.completion.items())
+
+
+def _differences(comparison: Comparison, run: str) -> Iterator[CsvRow]:
+    for name, gaps in comparison.differences.get(run, {}).items():
+        for metric, gap in gaps.items():
+            yield name, f"{metric} minus {comparison.first.run}", None, None, gap.value, gap.low, gap.high

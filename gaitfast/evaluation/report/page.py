@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from gaitfast.core.files import PathLike, check_replaceable, file_name, write_result
-from gaitfast.data import Store
 from gaitfast.errors import GaitfastError
 from gaitfast.evaluation import published, tables
+from gaitfast.evaluation.comparing import Comparison
 from gaitfast.evaluation.report import plots
 from gaitfast.evaluation.report.csv_files import evaluation_csv
-from gaitfast.evaluation.results import Evaluation
+from gaitfast.evaluation.results import Evaluation, EvaluationInputs
 from gaitfast.generation.illustrations import illustrate
 from gaitfast.models.views import ViewGenerator
 from gaitfast.runs import load_recogniser
@@ -30,15 +30,18 @@ def check_report(path: PathLike) -> None:
     check_replaceable(Path(path), OPENING)
 
 
-def write_report(evaluation: Evaluation, path: PathLike | None = None) -> Path:
+def write_report(evaluation: Evaluation | Comparison, path: PathLike | None = None) -> Path:
     """Writes the report, and returns its path. It replaces only an earlier report.
 
     By default it goes into the run's folder, or failing that the current one, or else a temporary one.
     """
-    page = render(evaluation).encode(errors="replace")
+    if isinstance(evaluation, Comparison):
+        page, run, owner = render_comparison(evaluation), None, "comparison"
+    else:
+        page, run, owner = render(evaluation), evaluation.sources.run, evaluation.run
     if path is None:
-        run, name = evaluation.sources.run, file_name("report", evaluation.protocol) + ".html"
-        elsewhere = Path(file_name(run.path.resolve().name if run else evaluation.method, name))
+        name = file_name("report", evaluation.protocol) + ".html"
+        elsewhere = Path(file_name(owner, name))
         for place in [run.path / name, elsewhere] if run else [elsewhere]:
             with suppress(GaitfastError, OSError):
                 write_result(place, page, OPENING)
@@ -48,7 +51,7 @@ def write_report(evaluation: Evaluation, path: PathLike | None = None) -> Path:
     return Path(path)
 
 
-def render(evaluation: Evaluation) -> str:
+def _fill(template: str, **values: Any) -> bytes:
     import jinja2
 
     environment = jinja2.Environment(
@@ -58,11 +61,31 @@ def render(evaluation: Evaluation) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    figures, store = evaluation.probe_sets, evaluation.sources.store
-    return environment.get_template("report.html.jinja").render(
+    return environment.get_template(template).render(ours=published.OURS, **values).encode(errors="replace")
+
+
+def render_comparison(comparison: Comparison) -> bytes:
+    evaluations, first = comparison.evaluations, comparison.first
+    curves = {name: [each.probe_sets[name] for each in evaluations.values()] for name in first.probe_sets}
+    return _fill(
+        "comparison.html.jinja",
+        comparison=comparison,
+        data=_data_name(first.sources),
+        colours=dict(zip(evaluations, cycle(plots.COLOURS))),
+        tables=tables.comparison_tables(
+            comparison, [*next(iter(curves.values()))[0].metrics] if curves else []
+        ),
+        curves={name: (plots.cmc_plot(figures), plots.roc_plot(figures)) for name, figures in curves.items()},
+        csv=plots.data_url("text/csv", evaluation_csv(comparison)),
+    )
+
+
+def render(evaluation: Evaluation) -> bytes:
+    figures, sources = evaluation.probe_sets, evaluation.sources
+    return _fill(
+        "report.html.jinja",
         evaluation=evaluation,
-        data=store.path.resolve().name,
-        ours=published.OURS,
+        data=_data_name(sources),
         colours=dict(zip(figures, cycle(plots.COLOURS))),
         summary=tables.summary_table("Rank-1 by each score", [evaluation]),
         metrics=[tables.metrics_table(name, figure) for name, figure in figures.items()],
@@ -72,7 +95,10 @@ def render(evaluation: Evaluation) -> str:
         cmc=figures and plots.cmc_plot(figures.values()),
         roc=figures and plots.roc_plot(figures.values()),
         mistakes=[
-            (mistake.rank, [_portrait(store, index) for index in (mistake.probe, mistake.found, mistake.own)])
+            (
+                mistake.rank,
+                [_portrait(sources, index) for index in (mistake.probe, mistake.found, mistake.own)],
+            )
             for mistake in evaluation.mistakes
         ],
         csv=plots.data_url("text/csv", evaluation_csv(evaluation)),
@@ -82,7 +108,7 @@ def render(evaluation: Evaluation) -> str:
 
 def _of_the_run(evaluation: Evaluation) -> dict[str, Any]:
     sources, run = evaluation.sources, evaluation.sources.run
-    if run is None:
+    if run is None or sources.store is None:
         return {"run": None, "training": {}, "illustrations": {}}
     walks = [index for index in sources.test if sources.store.walks[index].view in run.record.views]
     recogniser = load_recogniser(run, sources.device)
@@ -96,8 +122,10 @@ def _of_the_run(evaluation: Evaluation) -> dict[str, Any]:
     }
 
 
-def _portrait(store: Store, index: int) -> dict[str, Any]:
-    return {
-        "walk": store.walks[index],
-        "gei": plots.png(np.rint(255 * store.geis[index]).astype(np.uint8)),
-    }
+def _data_name(sources: EvaluationInputs) -> str | None:
+    return sources.store.path.resolve().name if sources.store else None
+
+
+def _portrait(sources: EvaluationInputs, index: int) -> dict[str, Any]:
+    gei = sources.store and plots.png(np.rint(255 * sources.store.geis[index]).astype(np.uint8))
+    return {"walk": sources.walks[index], "gei": gei}

@@ -11,12 +11,21 @@ import torch
 from torch import Tensor, nn
 
 from gaitfast.core.devices import autocast
-from gaitfast.data import Store
+from gaitfast.data import Store, Walk
 from gaitfast.errors import GaitfastError
 from gaitfast.models.mvgsr.inference import infer_latents, infer_shared, likeliest_view
 from gaitfast.models.mvgsr.network import Mvgsr
 from gaitfast.models.recogniser import FeatureStream, Recogniser
-from gaitfast.models.views import IMAGES_AT_ONCE, SIDE, WHOLE, Observed, ViewGenerator, observe, read_examples
+from gaitfast.models.views import (
+    IMAGES_AT_ONCE,
+    LIKELIEST,
+    SIDE,
+    WHOLE,
+    Observed,
+    ViewGenerator,
+    observe,
+    read_examples,
+)
 
 KEPT_FLOATS = 2**28  # 1 GB. A gallery whose parts take more is generated anew for each block of probes
 
@@ -76,10 +85,8 @@ class MvgsrRecogniser(Recogniser, ViewGenerator):
             raise GaitfastError(
                 "MvGSR finds an embedding by iteration, which has no gradient. Detach the walks."
             )
-        views, features = self._candidates(view), []
-        for gei in observe(clips.mean(1), WHOLE.to(clips.device), self.settings).images.split(1):
-            features.append(self.describe_images(gei, self.likeliest_view(gei, views)))
-        return torch.cat(features)
+        geis = observe(clips.mean(1), WHOLE.to(clips.device), self.settings).images
+        return self._describe_likeliest(geis, self._candidates(view))
 
     def stream(self, view: str | None = None) -> FeatureStream:
         self._candidates(view)
@@ -150,15 +157,32 @@ class MvgsrRecogniser(Recogniser, ViewGenerator):
 
     def _batches(self, store: Store, indices: Sequence[int], size: int) -> Iterator[Sequence[int]]:
         def view_of(index: int) -> str:
-            return store.walks[index].view
+            return self._own_view(store.walks[index])
 
-        self.view_numbers(sorted(set(map(view_of, indices))))
+        if unknown := sorted({*map(view_of, indices)} - {*self.views, LIKELIEST}):
+            self.view_numbers(
+                unknown,
+                f" --view {unknown[0]}={self.views[0]} takes one view for another, and "
+                f"--view {LIKELIEST} takes the likeliest for each walk.",
+            )
         for _, group in groupby(sorted(indices, key=view_of), view_of):
             yield from super()._batches(store, list(group), size)
 
     def describe(self, store: Store, indices: Sequence[int]) -> Tensor:
-        observed = read_examples(store, np.array(indices)[:, None], self.model.settings, "none")
-        return self.describe_images(observed.images[0], self.views.index(store.walks[indices[0]].view))
+        (images,) = read_examples(store, np.array(indices)[:, None], self.model.settings, "none").images
+        if (view := self._own_view(store.walks[indices[0]])) != LIKELIEST:
+            return self.describe_images(images, self.views.index(view))
+        return self._describe_likeliest(images, range(len(self.views)))
+
+    def _own_view(self, walk: Walk) -> str:
+        return self.assumed.get(walk.view, walk.view)
+
+    def _describe_likeliest(self, images: Tensor, views: Sequence[int]) -> Tensor:
+        chosen = torch.tensor([self.likeliest_view(image, views) for image in images.split(1)])
+        features = self.model.mean_latent.new_empty(len(images), self.model.settings.latent_size)
+        for view in chosen.unique().tolist():
+            features[chosen == view] = self.describe_images(images[chosen == view], view).to(features.dtype)
+        return features
 
 
 class _MaskSum(FeatureStream):
