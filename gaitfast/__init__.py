@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from gaitfast import ops
     from gaitfast.data import Store, prepare
     from gaitfast.errors import GaitfastError
-    from gaitfast.evaluation import evaluate
+    from gaitfast.evaluation import compare, embed, evaluate
     from gaitfast.gallery import enroll, identify
     from gaitfast.runs import Run, load
     from gaitfast.training import train
@@ -19,6 +19,8 @@ __all__ = [
     "GaitfastError",
     "Run",
     "Store",
+    "compare",
+    "embed",
     "enroll",
     "evaluate",
     "identify",

@@ -20,7 +20,7 @@ app = typer.Typer(
 )
 for command in (
     *(demo.demo, selftest.info, selftest.selftest, prepare.prepare, experiments.train),
-    *(evaluate.evaluate, experiments.reproduce, experiments.export),
+    *(evaluate.evaluate, evaluate.compare, evaluate.embed, experiments.reproduce, experiments.export),
     *(generate.rotate, generate.complete, generate.swap),
 ):
     app.command()(command)
