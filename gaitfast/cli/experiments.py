@@ -1,4 +1,4 @@
-"""`gaitfast train`, `reproduce` and `export`."""
+"""`gaitfast train`, `pretrain`, `reproduce` and `export`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -8,16 +8,29 @@ import typer
 from gaitfast.cli import options
 from gaitfast.cli.console import notes, print_tables, progress_bars, results
 
+NewRun = Annotated[Path, typer.Argument(metavar="RUN", help="The folder for checkpoints and the model.")]
+CheckpointEvery = Annotated[int, typer.Option(help="Steps between checkpoints.")]
+TensorBoard = Annotated[
+    bool, typer.Option("--tensorboard", help="Write each step's losses into RUN for TensorBoard.")
+]
+
 
 def train(
     method: Annotated[str, typer.Argument(metavar="METHOD", help="gaitnet or mvgsr.")],
     data: options.Data,
-    run: Annotated[Path, typer.Argument(metavar="RUN", help="The folder for checkpoints and the model.")],
+    run: NewRun,
     protocol: options.Protocol,
     recipe: options.Recipe = "default",
+    init: Annotated[
+        str | None,
+        typer.Option(
+            metavar="pretrained|none|RUN",
+            help="The model to start from. The default recipe takes pretrained where it fits.",
+        ),
+    ] = None,
     seed: options.Seed = 0,
     steps: options.Steps = None,
-    checkpoint_every: Annotated[int, typer.Option(help="Steps between checkpoints.")] = 100,
+    checkpoint_every: CheckpointEvery = 100,
     device: options.Device = "auto",
     precision: options.Precision = "float32",
     occlusion: Annotated[
@@ -25,9 +38,7 @@ def train(
         typer.Option(metavar="PATTERN", help="For mvgsr: learn from images hidden by R0.5, R0.9 or B20."),
     ] = None,
     assignments: options.Assignments = None,
-    tensorboard: Annotated[
-        bool, typer.Option("--tensorboard", help="Write each step's losses into RUN for TensorBoard.")
-    ] = False,
+    tensorboard: TensorBoard = False,
 ) -> None:
     """Train a model. The same command again resumes from the last checkpoint."""
     settings = options.chosen_settings(
@@ -43,6 +54,36 @@ def train(
             run,
             protocol=protocol,
             recipe=recipe,
+            settings=settings,
+            init=init,
+            checkpoint_every=checkpoint_every,
+            device=device,
+            tensorboard=tensorboard,
+            progress=progress,
+        )
+    results.print(f"The model is in {trained.model_file}", soft_wrap=True)
+
+
+def pretrain(
+    method: Annotated[str, typer.Argument(metavar="METHOD", help="gaitnet.")],
+    run: NewRun,
+    seed: options.Seed = 0,
+    steps: options.Steps = None,
+    checkpoint_every: CheckpointEvery = 500,
+    device: options.Device = "auto",
+    precision: options.Precision = "float32",
+    assignments: options.Assignments = None,
+    tensorboard: TensorBoard = False,
+) -> None:
+    """Train a model on synthetic walkers, as the bundled one was. The same command again resumes."""
+    settings = options.chosen_settings(assignments, seed=seed, steps=steps, precision=precision)
+
+    from gaitfast import training
+
+    with progress_bars() as progress:
+        trained = training.pretrain(
+            method,
+            run,
             settings=settings,
             checkpoint_every=checkpoint_every,
             device=device,
@@ -95,7 +136,7 @@ def reproduce(
 
 
 def export(
-    run: Annotated[Path, typer.Argument(metavar="RUN", help="A finished run of GaitNet.")],
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="A finished run of GaitNet, or pretrained.")],
     file: Annotated[Path, typer.Argument(metavar="FILE.onnx", help="A file that doesn't exist yet.")],
 ) -> None:
     """Export GaitNet to ONNX, and check it in onnxruntime."""

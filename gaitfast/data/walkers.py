@@ -46,7 +46,7 @@ def write_synthetic_store(
             are normal walks, "bg-01" carries a bag and "cl-01" wears a coat.
         frames: of each walk. A gait cycle takes about 20.
         seed: with the subject's number it fixes the identity, whatever else is asked for.
-        keep_clothes: whether a subject's colours stay the same in every walk, apart from the coat's.
+        keep_clothes: whether each subject has one outfit and one coat for all walks, as in CASIA-B.
         progress: called with a stage's name, the walks done and their total.
     """
     if subjects < 1 or frames < MIN_FRAMES or seed < 0:
@@ -72,9 +72,11 @@ def _render_and_align(
     walker, outfit = Walker.random(own, VARIETY), Outfit.random(own, bag=condition.startswith("bg"))
     rng = np.random.default_rng([seed, subject, *condition.encode()])
     outfit = outfit if keep_clothes else replace(outfit, colours=random_colours(rng))
+    if condition.startswith("cl"):
+        outfit = outfit.with_coat(own if keep_clothes else rng)
     pictures = render_walk(
         walker.on_another_walk(rng),
-        outfit.with_coat(rng) if condition.startswith("cl") else outfit,
+        outfit,
         view=int(view),
         times=rng.uniform(0, 10) + np.arange(frames) / FRAME_RATE,
         background=np.full(_SCENE, rng.integers(60, 160), np.uint8),

@@ -4,7 +4,9 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
-from typing import Any, Generic, TypeVar, get_args
+from typing import Any, get_args
+
+from torch import nn
 
 from gaitfast.core.devices import Precision
 from gaitfast.core.schema import validate
@@ -12,13 +14,12 @@ from gaitfast.data import Store
 from gaitfast.errors import GaitfastError
 from gaitfast.models.recogniser import Recogniser
 from gaitfast.models.settings import Recipe, Settings
-from gaitfast.models.trainer import Network, Trainer, TrainingData
+from gaitfast.models.trainer import Trainer, TrainingData
 
-S = TypeVar("S", bound=Settings)
 Changes = Mapping[str, object] | Settings | None
 
 
-class Method(ABC, Generic[S, Network]):
+class Method[S: Settings, Network: nn.Module](ABC):
     """A way to learn gait features: its settings, its network, its trainer and its recogniser.
 
     Attributes:
@@ -45,6 +46,14 @@ class Method(ABC, Generic[S, Network]):
     @abstractmethod
     def recogniser(self, model: Network, views: Sequence[str], precision: Precision) -> Recogniser:
         """The trained network as a way to compare walks. `views` are those that it was trained on."""
+
+    def pretrainer(self, model: Network) -> Trainer:
+        """The trainer on synthetic walkers, for a method whose settings have `PRETRAINING`."""
+        raise NotImplementedError
+
+    def adopt(self, model: Network, trained: Network) -> None:
+        """Starts a new model from a trained one, for a method whose settings have a `SHAPE`."""
+        model.load_state_dict(trained.state_dict())
 
     def suit_store(self, store: Store, recipe: Recipe, changes: Changes) -> S:
         """The settings for this store. A method refuses here a store that it can't learn from."""

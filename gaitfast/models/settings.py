@@ -18,6 +18,10 @@ class Settings(Schema):
 
     # By version of the run format: the settings that it added, with the values that older runs behave by.
     ADDED: ClassVar[dict[int, dict[str, object]]] = {}
+    # The settings that a run shares with the one it starts from. Without any, it can't start from one.
+    SHAPE: ClassVar[tuple[str, ...]] = ()
+    # What `pretrain` changes in the defaults. Without any, the method can't be pretrained.
+    PRETRAINING: ClassVar[dict[str, object]] = {}
 
     seed: Annotated[Int, between(0, 2**63 - 1)] = 0
     steps: PositiveInt = 1000
@@ -37,6 +41,10 @@ class Settings(Schema):
     def added_since(cls, version: int) -> dict[str, object]:
         later = (added for since, added in cls.ADDED.items() if since > version)
         return {name: value for added in later for name, value in added.items()}
+
+    def fine_tuning(self) -> dict[str, object]:
+        """What the default recipe changes when it starts from a run with these settings."""
+        return {name: getattr(self, name) for name in self.SHAPE}
 
     def rate_at(self, step: int) -> float:
         """The scheduled learning rate, with steps counted from 0."""

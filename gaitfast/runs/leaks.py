@@ -16,13 +16,15 @@ KNOWS_EVERY_WALK = 3  # the first version of runs that does
 
 def refuse_seen(run: Run, store: Store, protocol: Protocol, test: Sequence[int]) -> None:
     """Validation subjects count as seen. Faces are tested on the training subjects, in other images."""
+    for stage in run.earlier_stages():
+        refuse_seen(stage, store, protocol, test)
     record, known = run.record, run.record.subjects | run.record.validation
     seen = found_by_content(run, store, known)
     # Two data sets may both have a subject 001, so names count only where the data is the same.
     if _has_same_names(run, protocol, seen):
         seen = {subject: subject for subject in known} | seen
     tested = _sharing_walks(store, seen) & {store.walks[index].subject for index in test}
-    if tested and protocol.rotation is None:
+    if tested and not protocol.tests_training_subjects:
         raise GaitfastError(
             f"{run.path} was trained on {len(tested)} of the subjects that {protocol.name} tests here, such "
             f"as {min(tested)}, so the figures would be too high. Train on this data with this protocol, and "
@@ -36,7 +38,10 @@ def refuse_seen(run: Run, store: Store, protocol: Protocol, test: Sequence[int])
 
 
 def found_by_content(run: Run, store: Store, known: Collection[str]) -> dict[str, str]:
-    """The store's subjects who are among these subjects of the run, with the run's name for each."""
+    """The store's subjects who are among these subjects of the run, with the run's name for each.
+
+    Those who trained a run that it started from are always found.
+    """
     record = run.record
     owners = {
         digest: subject
@@ -51,7 +56,10 @@ def found_by_content(run: Run, store: Store, known: Collection[str]) -> dict[str
             digest: name for name, digest in (record.subjects | record.validation).items() if name in known
         }
         digests = [*digests, *subject_digests(store, range(len(store.walks))).items()]
-    return {subject: owners[digest] for subject, digest in digests if digest in owners}
+    found = {subject: owners[digest] for subject, digest in digests if digest in owners}
+    for stage in run.earlier_stages():
+        found = found_by_content(stage, store, stage.record.subjects) | found
+    return found
 
 
 def refuse_shared_walks(store: Store, training: Sequence[int], test: Sequence[int]) -> None:

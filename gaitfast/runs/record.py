@@ -17,6 +17,23 @@ from gaitfast.models.registry import find_method
 from gaitfast.models.settings import Settings
 
 
+class Start(Schema):
+    """A run that another started from. The fields from `protocol` on are its record's."""
+
+    name: str  # of its folder
+    model: str  # `Run.digest`
+    version: int
+    protocol: str
+    views: Annotated[list[str], NOT_EMPTY]
+    subjects: dict[str, str]
+    validation: dict[str, str]
+    walks: dict[str, list[str]]
+    other_walks: dict[str, list[str]]
+
+
+SEEN = ("protocol", "views", "subjects", "validation", "walks", "other_walks")
+
+
 class Record(Schema):
     method: str
     settings: Settings
@@ -24,10 +41,11 @@ class Record(Schema):
     preprocessing: dict[str, Any]
     channels: Annotated[Int, between(1, 4)]
     views: Annotated[list[str], NOT_EMPTY]
-    subjects: Annotated[dict[str, str], NOT_EMPTY]  # name: digest, in the order of their numbers
+    subjects: dict[str, str]  # name: digest, in the order of their numbers; none after pretraining
     validation: dict[str, str]  # the same for the training split's subjects who are held out
     walks: dict[str, list[str]]  # name: `Store.digests` of the walks that trained or validated
     other_walks: dict[str, list[str]]  # the same for those subjects' walks that did neither
+    starts: tuple[Start, ...] = ()  # the run that it started from, the one that started that, and so on
 
     def __post_init__(self) -> None:
         if len(self.views) > (most := find_method(self.method).most_views):
@@ -42,9 +60,19 @@ class Record(Schema):
         """Its model as a way to compare walks."""
         return find_method(self.method).recogniser(model, self.views, precision)
 
+    def store_differences(self, store: Store) -> list[str]:
+        """How the store's frames weren't made as the training frames were."""
+        return describe_differences(
+            {**store.preprocessing, "channels": store.channels},
+            {**self.preprocessing, "channels": self.channels},
+        )
+
     def differences(self, other: "Record") -> list[str]:
         if self.method != other.method:
             return [f"the method is {self.method}, not {other.method}"]
+        if [start.model for start in self.starts] != [start.model for start in other.starts]:
+            ours, theirs = (each.starts[0].name if each.starts else "none" for each in (self, other))
+            return [f"--init is {ours}, not {'the model that is there now' if ours == theirs else theirs}"]
         found = describe_differences(asdict(self.settings), asdict(other.settings))
         found += describe_differences(self.preprocessing, other.preprocessing)
         if self.protocol != other.protocol:

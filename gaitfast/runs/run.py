@@ -1,9 +1,11 @@
 """Opens a run, or claims a folder for one."""
 
+import hashlib
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
+from copy import copy
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
@@ -24,14 +26,16 @@ from gaitfast.core.files import (
 from gaitfast.core.names import is_litter
 from gaitfast.data import Store
 from gaitfast.errors import GaitfastError
+from gaitfast.imaging.align import preprocessing
 from gaitfast.models.settings import Recipe
 from gaitfast.models.trainer import layout
+from gaitfast.runs import bundled
 from gaitfast.runs.checkpoint import Checkpoint
-from gaitfast.runs.record import Record, describe_differences, read_record
+from gaitfast.runs.record import SEEN, Record, Start, read_record
 from gaitfast.runs.tensors import load_tensors
 
 FORMAT = "gaitfast-run"
-VERSION = 3
+VERSION = 4
 RECORD_FILE = "run.json"
 LOCK_FILE = ".lock"
 EVENTS_FILE = "events.out.tfevents.gaitfast"
@@ -43,13 +47,20 @@ LEFTOVERS = {LOCK_FILE, RECORD_FILE + PARTIAL_SUFFIX, EVENTS_FILE, "lost+found"}
 class Run:
     """A run's folder, opened for reading. Every function that takes a run's path takes this too.
 
+    "pretrained" is the newest bundled model, and "pretrained-1" that version of it, unless the current folder
+    has a run of that name.
+
     Attributes:
         path: the folder.
         record: what the run was trained from, such as its `method`, `settings` and `protocol`.
+        is_bundled: whether it is a part of the package, in which nothing may be written.
     """
 
     def __init__(self, path: PathLike) -> None:
         self.path = Path(path)
+        if not (self.path / RECORD_FILE).exists():
+            self.path = bundled.bundled_folder(str(path)) or self.path
+        self.is_bundled = self.path.resolve().parent == bundled.FOLDER.resolve()
         self.model_file = self.path / "model.safetensors"
         self.checkpoint_file = self.path / "checkpoint.safetensors"
         self.events_file = self.path / EVENTS_FILE
@@ -63,15 +74,32 @@ class Run:
 
     def load_model(self, device: str | torch.device = "cpu") -> nn.Module:
         """The trained model, in eval mode."""
-        if not self.model_file.exists():
-            raise GaitfastError(f"{self.path} hasn't finished training. Run its train command again.")
-        weights = load_tensors(self.model_file)
+        weights = load_tensors(self._finished_model())
+        weights |= {name: x.float() for name, x in weights.items() if x.dtype == torch.float16}  # as bundled
         with torch.device("meta"):
             model = self.record.build_model()
         if layout(weights) != layout(model.state_dict()):
             raise GaitfastError(f"{self.model_file} doesn't belong to the {RECORD_FILE} beside it.")
         model.load_state_dict(weights, assign=True)
         return model.to(device).eval()
+
+    def digest(self) -> str:
+        """Tells a finished run's model from every other, wherever its folder lies."""
+        with self._finished_model().open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+
+    def as_starts(self) -> tuple[Start, ...]:
+        """The `starts` of a run that starts from this one."""
+        seen = {name: getattr(self.record, name) for name in SEEN}
+        own = Start(name=self.path.resolve().name, model=self.digest(), version=self.version, **seen)
+        return own, *self.record.starts
+
+    def earlier_stages(self) -> Iterator["Run"]:
+        """For each run that it descends from, this run as if it had seen just what that one saw."""
+        for start in self.record.starts:
+            stage, seen = copy(self), {name: getattr(start, name) for name in SEEN}
+            stage.version, stage.record = start.version, replace(self.record, starts=(), **seen)
+            yield stage
 
     def load_checkpoint(self) -> Checkpoint | None:
         if not self.checkpoint_file.exists():
@@ -84,16 +112,23 @@ class Run:
         return checkpoint.loss_table() if checkpoint else {}
 
     def check_store(self, store: Store) -> None:
-        """Refuses frames that weren't made as the training frames were."""
-        differences = describe_differences(
-            {**store.preprocessing, "channels": store.channels},
-            {**self.record.preprocessing, "channels": self.record.channels},
-        )
-        if differences:
+        """Refuses frames that weren't made as the training frames were.
+
+        A pretrained model has no store to be like, so it also takes colour frames, and reads their masks.
+        """
+        is_pretrained = not self.record.subjects and self.record.preprocessing == preprocessing(colour=False)
+        if is_pretrained and store.preprocessing == preprocessing(colour=True):
+            return
+        if differences := self.record.store_differences(store):
             raise GaitfastError(
                 f"{store.path} wasn't prepared like the data that trained {self.path}: "
                 f"{'; '.join(differences)}. Prepare it the same way, or train a model on it."
             )
+
+    def _finished_model(self) -> Path:
+        if not self.model_file.exists():
+            raise GaitfastError(f"{self.path} hasn't finished training. Run its train command again.")
+        return self.model_file
 
 
 def older_settings(path: Path, method: str, recipe: Recipe) -> dict[str, object]:
@@ -111,6 +146,8 @@ def claim_run(path: Path, record: Record) -> Iterator[Run]:
 
     A new run that fails before its first checkpoint leaves the folder free for other settings.
     """
+    if path.resolve().is_relative_to(bundled.FOLDER.resolve()):
+        raise GaitfastError(f"{path} is a part of gaitfast. Train in a new folder, with --init pretrained.")
     with _locked(path):
         if is_new := not (path / RECORD_FILE).exists():
             _write_record(path, record)

@@ -66,14 +66,14 @@ class Walker:
     seat: float = _trait(0.064, 0.003, heavy=0.005, male=-0.001, tall=-0.002)
     legs_girth: float = _trait(1, 0.04, heavy=0.07, tall=-0.025)
     arms_girth: float = _trait(1, 0.04, heavy=0.08, male=0.04, tall=-0.025)
-    lean: float = _trait(0.015, 0.03)
+    lean: float = _trait(0.005, 0.028)
     hunch: float = _trait(0.006, 0.007)  # of the upper back
     hollow: float = _trait(0.006, 0.005, heavy=0.002)  # of the lower back
     stoop: float = _trait(0.3, 0.13)  # of the neck
     head_tilt: float = _trait(0.0, 0.035)
     side_lean: float = _trait(0.0, 0.012)
     cadence: float = _trait(0.93, 0.055, tall=-0.025)  # cycles a second
-    stride: float = _trait(1.03, 0.1)  # the joints' ranges, as shares of the usual ones
+    stride: float = _trait(1.07, 0.1)  # the joints' ranges, as shares of the usual ones
     knee_lift: float = _trait(1, 0.08)
     knee_give: float = _trait(0.9, 0.3)
     push_off: float = _trait(1, 0.25)
@@ -81,7 +81,7 @@ class Walker:
     crouch: float = _trait(0.0, 0.04)
     knee_lag: float = _trait(0.0, 0.012)  # in cycles
     limp: float = _trait(0.0, 0.03)
-    stance: float = _trait(-0.018, 0.016, male=0.006, heavy=0.004)  # how far apart the feet land
+    stance: float = _trait(-0.032, 0.016, male=0.006, heavy=0.004)  # how far apart the feet land
     bow: float = _trait(0.0, 0.02, male=0.008)
     toe_out: float = _trait(0.14, 0.1, male=0.03)
     sway: float = _trait(0.018, 0.01, male=0.004)
@@ -90,7 +90,7 @@ class Walker:
     arm_bias: float = _trait(0.05, 0.25)  # how much more the left arm swings than the right
     arm_lag: float = _trait(0.0, 0.025)
     arm_carry: float = _trait(-0.06, 0.06)
-    arm_spread: float = _trait(0.12, 0.035, heavy=0.015, male=0.015)
+    arm_spread: float = _trait(0.14, 0.035, heavy=0.015, male=0.015)
     arm_cross: float = _trait(0.15, 0.2)  # how far a forearm turns inwards as it swings
     elbow: float = _trait(0.38, 0.12)
     elbow_swing: float = _trait(0.7, 0.3)
@@ -134,9 +134,9 @@ class Outfit:
     hood: float = _trait(-0.02, 0.022)
     cap: float = _trait(-0.05, 0.035)
     sleeves: float = _trait(1, 1)  # short below 0
-    trousers: float = _trait(0.013, 0.006)  # their slack
-    cuffs: float = _trait(0.005, 0.004)
-    skirt: float = _trait(-1.6, 1)  # there is one above 0
+    trousers: float = _trait(0.014, 0.004)  # their slack
+    cuffs: float = _trait(0.008, 0.004)
+    skirt: float = _trait(-1.8, 1)  # there is one above 0
     soles: float = _trait(0.004, 0.002)
     bag_size: float = _trait(0.045, 0.007)
     bag_side: float = _trait(0, 1)

@@ -13,20 +13,16 @@ from gaitfast.synthetic.drawing import draw, project
 from gaitfast.synthetic.figures import pose
 from gaitfast.synthetic.people import Material, Outfit, Walker
 
-NEW_CLOTHES, NEW_BAG, NEW_SCENE = 0.15, 0.1, 0.4  # the chances of each, for each of a subject's walks
+NEW_CLOTHES, BAG, NEW_SCENE = 0.1, 0.15, 0.25  # the chances of each, for each of a subject's walks
 SUBTRACTED = 0.65  # the share of subjects whose masks come from background subtraction, not a network
 _SHADOW = len(Material)
 
 
-class _Scene(NamedTuple):
-    """What a subject's walks usually share."""
-
+class _Walk(NamedTuple):
+    walker: Walker
+    outfit: Outfit
     wall: float | None  # the grey of the background, if the masks come from subtracting it
     aspect: float  # of the pixels, which video doesn't always keep square
-
-    @classmethod
-    def random(cls, rng: np.random.Generator) -> "_Scene":
-        return cls(rng.uniform(40, 255) if rng.random() < SUBTRACTED else None, rng.uniform(0.95, 1.12))
 
 
 def render_silhouettes(
@@ -36,54 +32,53 @@ def render_silhouettes(
 
     The frames are one in every `frame_step` of a video's.
     """
-    walkers, outfits, scenes = zip(
-        *(walk for _ in range(subjects) for walk in _walks(rng, walks)), strict=True
-    )
+    drawn = [walk for _ in range(subjects) for walk in _walks(rng, walks)]
+    walkers, outfits, *_ = zip(*drawn, strict=True)
     column = (len(walkers), 1)
     rates = rng.choice([10, 15, 20, 25, 30], column, p=[0.05, 0.05, 0.1, 0.5, 0.3])
     seconds = (np.arange(frames) - frames / 2) * frame_step / rates
     outlines = project(
         pose(walkers, outfits, seconds + rng.uniform(0, 10, column)),
         view=rng.uniform(0, 360, column) + rng.normal(0, 6, column) * seconds,
-        pitch=rng.exponential(9, column).clip(max=45) - 2,
+        pitch=rng.exponential(7, column).clip(max=45) - 2,
         distance=1 / rng.uniform(0.04, 0.35, column),
     )
-    clips = [_silhouettes(rng, *walk) for walk in zip(outlines, outfits, scenes, strict=True)]
+    clips = [_silhouettes(rng, *walk) for walk in zip(outlines, drawn, strict=True)]
     return np.stack(clips).reshape(subjects, walks, frames, *SIZE)
 
 
-def _walks(rng: np.random.Generator, count: int) -> list[tuple[Walker, Outfit, _Scene]]:
-    """One person's walks, mostly in the same clothes and scene."""
-
-    def bag() -> int:
-        return int(rng.integers(1, 4)) if rng.random() < 0.25 else 0
+def _walks(rng: np.random.Generator, count: int) -> list[_Walk]:
+    """One person's walks, mostly in the same clothes and scene. A bag says nothing of who carries it."""
 
     def outfit() -> Outfit:
-        return replace(Outfit.random(rng, coat=rng.random() < 0.12), bag=bag())
+        return Outfit.random(rng, coat=rng.random() < 0.08)
 
-    walker, usual, scene = Walker.random(rng), outfit(), _Scene.random(rng)
+    def wall() -> float | None:
+        return rng.uniform(40, 255) if rng.random() < SUBTRACTED else None
+
+    walker, usual, usual_wall, aspect = Walker.random(rng), outfit(), wall(), rng.uniform(1, 1.1)
     walks = []
     for clothes, carried, moved, pace in rng.random((count, 4)).tolist():
         worn = outfit() if clothes < NEW_CLOTHES else usual
-        worn = replace(worn, bag=bag()) if carried < NEW_BAG else worn
-        speed = 1 + 0.3 * (2 * pace - 1) ** 3
-        walks.append(
-            (walker.on_another_walk(rng, speed), worn, _Scene.random(rng) if moved < NEW_SCENE else scene)
-        )
+        worn = replace(worn, bag=int(rng.integers(1, 4))) if carried < BAG else worn
+        speed = 1 + 0.35 * (2 * pace - 1) ** 3
+        behind = wall() if moved < NEW_SCENE else usual_wall
+        walks.append(_Walk(walker.on_another_walk(rng, speed), worn, behind, aspect))
     return walks
 
 
-def _silhouettes(rng: np.random.Generator, outlines: np.ndarray, outfit: Outfit, scene: _Scene) -> np.ndarray:
+def _silhouettes(rng: np.random.Generator, outlines: np.ndarray, walk: _Walk) -> np.ndarray:
     """One walk. Its frames are worked on as one tall image."""
-    height, wall = 52 * 2.2 ** rng.random(), scene.wall
-    outlines = outlines * np.array([scene.aspect, 1, scene.aspect**2, scene.aspect, 1] * 2 + [1], np.float32)
+    height, (_, outfit, wall, aspect) = 52 * 2.2 ** rng.random(), walk
+    outlines = outlines * np.array([aspect, 1, aspect**2, aspect, 1] * 2 + [1], np.float32)
+    outlines[..., [0, 5]] += rng.normal(0, 0.025) * (outlines[..., [1, 6]] + 0.5)  # a camera is never level
     shape = (int(1.25 * height), int(0.9 * height))
     if rng.random() < (0.15 if wall is None else 0.5):
         outlines = np.concatenate([_shadow(rng, outlines), outlines], 1)
     feet = np.array([0.5 * shape[1], 1.1 * height]) + rng.random((len(outlines), 2))
     materials = draw(outlines, shape, feet, height).reshape(-1, shape[1])
 
-    blurred = cv2.blur(cv2.compare(materials, 0, cv2.CMP_GT), (3, 3))
+    blurred = cv2.blur(_above(materials, 0), (3, 3))
     edges = cv2.addWeighted(
         blurred,
         1,
@@ -91,19 +86,23 @@ def _silhouettes(rng: np.random.Generator, outlines: np.ndarray, outfit: Outfit,
         rough := rng.uniform(0.1, 0.8),
         -128 * rough,
     )
-    level = rng.uniform(60, 140)
+    level = rng.uniform(70, 130)
     if wall is None:
         gain = rng.uniform(2, 6)
         masks = cv2.addWeighted(cv2.min(edges, cv2.add(blurred, blurred)), gain, edges, 0, 128 - gain * level)
     else:
-        masks = cv2.compare(edges, max(level, 128 * rough), cv2.CMP_GT)
+        masks = _above(edges, max(level, 128 * rough))
         masks &= _stands_out(rng, materials, outfit, wall, len(outlines))
-        side = int(rng.integers(1, 3 + height // 45))
+        side = 2 + int(rng.random() < height / 150)
         square = np.ones((side, side), np.uint8)
         masks = cv2.morphologyEx(masks, cv2.MORPH_CLOSE, square)
-        if rng.random() < 0.5:
+        if rng.random() < 0.7:
             masks = cv2.morphologyEx(masks, cv2.MORPH_OPEN, square)
     return _align(masks.reshape(-1, *shape), height)
+
+
+def _above(image: np.ndarray, level: float) -> np.ndarray:
+    return cv2.threshold(image, level, 255, cv2.THRESH_BINARY)[1]
 
 
 def _noise(rng: np.random.Generator, shape: tuple[int, ...], cell: float) -> np.ndarray:
@@ -133,15 +132,15 @@ def _stands_out(
     greys[: len(Material)] = [colour[1] for colour in outfit.colours]
     greys[Material.HAIR] = 0
     picture = cv2.LUT(materials, greys)
-    if rng.random() < 0.25:
+    if rng.random() < 0.1:
         picture = cv2.blur(picture, (3, 3))
     rows = len(materials) // frames
     bands = np.interp(np.arange(rows), np.linspace(0, rows, 7), rng.normal(wall, 12, 7))
     scenery = np.tile(bands.clip(0, 255).astype(np.uint8)[:, None], (frames, materials.shape[1]))
-    texture = _noise(rng, materials.shape, rows / rng.uniform(12, 30))
-    busy = rng.uniform(0.15, 0.6)
+    texture = _noise(rng, materials.shape, rows / rng.uniform(8, 20))
+    busy = rng.uniform(0.1, 0.3)
     difference = cv2.absdiff(picture, cv2.addWeighted(scenery, 1, texture, busy, -128 * busy))
-    return cv2.compare(difference, rng.uniform(3, 22), cv2.CMP_GT)
+    return _above(difference, rng.uniform(2, 18))
 
 
 def _align(masks: np.ndarray, height: float) -> np.ndarray:

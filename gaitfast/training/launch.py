@@ -1,12 +1,14 @@
 """Starts or resumes a run."""
 
 import logging
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
+from torch import nn
 
 from gaitfast.core import distributed
 from gaitfast.core.devices import choose_device
@@ -23,10 +25,12 @@ from gaitfast.models.trainer import Trainer, TrainingData
 from gaitfast.models.views import holds_faces
 from gaitfast.protocols.protocol import Protocol, load_protocol
 from gaitfast.runs import Record, Run
+from gaitfast.runs.leaks import found_by_content
 from gaitfast.runs.record import subject_digests, walk_digests
 from gaitfast.runs.run import claim_run, older_settings
 from gaitfast.training.events import EventLog
 from gaitfast.training.loop import Loop
+from gaitfast.training.starts import choose_start, recorded_init
 
 logger = logging.getLogger(__name__)
 
@@ -41,6 +45,7 @@ def train(
     protocol: PathLike | Protocol,
     recipe: Recipe = "default",
     settings: Mapping[str, object] | Settings | None = None,
+    init: PathLike | None = None,
     checkpoint_every: int = 100,
     device: str | torch.device = "auto",
     tensorboard: bool = False,
@@ -58,46 +63,73 @@ def train(
         protocol: a built-in protocol's name, or a TOML file.
         recipe: "default" for the most accurate settings, or "paper" for the published ones.
         settings: those that differ from the recipe's, such as `{"seed": 1, "steps": 2000}`.
+        init: the model to start from: "pretrained", another run, or "none" for random weights. By default,
+            the default recipe starts from "pretrained" where that fits the settings and the store.
         checkpoint_every: the number of steps between checkpoints.
         device: "cpu", "cuda" or "cuda:N". "auto" is a GPU when there is one.
         tensorboard: whether to write each step's losses into the folder for TensorBoard.
         progress: called with a stage's name, the work done and the total.
     """
-    if checkpoint_every < 1:
-        raise GaitfastError(f"checkpoint_every must be at least 1, not {checkpoint_every}.")
-    with distributed.joined(choose_device(device)) as device, ExitStack() as held:
+    folder = Path(run)
+    with distributed.joined(choose_device(device)) as device:
         # Defaults change between versions, and the command that began a run must still resume it.
-        older = distributed.on_first(lambda: older_settings(Path(run), method, recipe))
+        older = distributed.on_first(lambda: older_settings(folder, method, recipe))
+        init = distributed.on_first(lambda: recorded_init(folder, init))
         if older and not isinstance(settings, Settings):
             settings = {**older, **(settings or {})}
         with distributed.together():
-            if tensorboard:
-                require("tensorboard", "tensorboard")
-            record, split = plan_run(
-                find_method(method), Store(data), load_protocol(protocol), recipe, settings
-            )
-        _check_ranks_agree(record, checkpoint_every)
-        claimed = distributed.on_first(lambda: held.enter_context(claim_run(Path(run), record)))
+            found, store = find_method(method), Store(data)
+            start, settings = choose_start(found, store, recipe, settings, init)
+            record, split = plan_run(found, store, load_protocol(protocol), recipe, settings, start)
+        make_trainer = partial(build_trainer, record, split, device, start)
+        with trained_run(
+            folder, record, make_trainer, checkpoint_every, device, tensorboard, progress
+        ) as done:
+            distributed.on_first(lambda: calibrate_run(done, store, split.validation, split.training, device))
+    return done
+
+
+@contextmanager
+def trained_run(
+    folder: Path,
+    record: Record,
+    make_trainer: Callable[[], Trainer],
+    checkpoint_every: int,
+    device: torch.device,
+    tensorboard: bool,
+    progress: Progress,
+) -> Iterator[Run]:
+    """Claims the folder, and trains whatever is left. The folder stays claimed within the block."""
+    with distributed.together():
+        if checkpoint_every < 1:
+            raise GaitfastError(f"checkpoint_every must be at least 1, not {checkpoint_every}.")
+        if tensorboard:
+            require("tensorboard", "tensorboard")
+    _check_ranks_agree(record, checkpoint_every)
+    with ExitStack() as held:
+        claimed = distributed.on_first(lambda: held.enter_context(claim_run(folder, record)))
         with distributed.together():
             events = EventLog(claimed) if tensorboard and distributed.rank() == 0 else None
         if not distributed.on_first(lambda: _is_complete(claimed)):
-            trainer = build_trainer(record, split, device)
-            Loop(trainer, claimed, checkpoint_every, events).train(device, progress)
-        distributed.on_first(
-            lambda: calibrate_run(claimed, split.store, split.validation, split.training, device)
-        )
-    return claimed
+            Loop(make_trainer(), claimed, checkpoint_every, events).train(device, progress)
+        yield claimed
 
 
 def plan_run(
-    method: Method, store: Store, protocol: Protocol, recipe: Recipe, changes: Changes
+    method: Method,
+    store: Store,
+    protocol: Protocol,
+    recipe: Recipe,
+    changes: Changes,
+    start: Run | None = None,
 ) -> tuple[Record, TrainingData]:
     """Decides on the settings, and on the walks that train."""
     settings = method.suit_store(store, recipe, changes)
     indices, _ = protocol.split(store.walks)
     if len({store.walks[index].subject for index in indices}) < 2:
         raise protocol.misfit(store.walks, "fewer than two training subjects")
-    indices, validation = (indices, []) if holds_faces(store) else _hold_out(store, indices, settings)
+    known = found_by_content(start, store, start.record.subjects) if start else {}
+    indices, validation = (indices, []) if holds_faces(store) else _hold_out(store, indices, settings, known)
     data = TrainingData(store, protocol, method.training_walks(store, indices, settings), validation)
     used = {*data.training, *validation}
     seen = {store.walks[index].subject for index in used}
@@ -113,13 +145,16 @@ def plan_run(
         validation=subject_digests(store, validation),
         walks=walk_digests(store, sorted(used)),
         other_walks=walk_digests(store, others),
+        starts=start.as_starts() if start else (),
     )
     return validate(Record, fields, f"Can't train on {store.path}"), data
 
 
-def _hold_out(store: Store, indices: Sequence[int], settings: Settings) -> tuple[list[int], list[int]]:
-    """Splits the walks into those that train and those of the validation subjects."""
-    subjects = sorted({store.walks[index].subject for index in indices})
+def _hold_out(
+    store: Store, indices: Sequence[int], settings: Settings, known: Collection[str]
+) -> tuple[list[int], list[int]]:
+    """Splits the walks into those that train and those of validation subjects, who aren't `known`."""
+    subjects = sorted({store.walks[index].subject for index in indices}.difference(known))
     count = min(int(settings.validation_share * len(subjects)), MOST_HELD_OUT)
     drawn = np.random.default_rng(settings.seed).permutation(len(subjects))[:count]
     held_out = {subjects[position] for position in drawn if count >= FEWEST_HELD_OUT}
@@ -151,14 +186,23 @@ def _is_complete(run: Run) -> bool:
     return True
 
 
-def build_trainer(record: Record, data: TrainingData, device: torch.device) -> Trainer:
+def build_trainer(
+    record: Record, data: TrainingData, device: torch.device, start: Run | None = None
+) -> Trainer:
     ranks = distributed.size()
     logger.info(
-        "Training %s on %d walks of %d subjects, on %s.",
+        "Training %s on %d walks of %d subjects%s, on %s.",
         *(record.method, len(data.training), len(record.subjects)),
+        f", starting from {record.starts[0].name}" if start else "",
         device if ranks == 1 else f"{ranks} {device.type} ranks",
     )
+    method, model = find_method(record.method), seeded_model(record)
+    if start:
+        method.adopt(model, start.load_model())
+    return method.trainer(model.to(device), data)
+
+
+def seeded_model(record: Record) -> nn.Module:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(record.settings.seed)
-        model = record.build_model().to(device)
-    return find_method(record.method).trainer(model, data)
+        return record.build_model()

@@ -44,6 +44,13 @@ def test_shape_tells_identity_and_colour_does_not(tmp_path):
     assert rank1(np.array(colours)) < 0.35
 
 
+def test_kept_clothes_have_the_same_colours_in_every_walk_of_a_condition(tmp_path):
+    conditions = ["cl-01", "cl-02", "nm-01", "nm-02"]
+    store = written(tmp_path / "store", subjects=6, conditions=conditions, frames=20, keep_clothes=True)
+    colours = np.array([store.frames(i).sum((0, 2, 3)) / store.masks(i).sum() for i in range(24)])
+    assert np.linalg.norm(colours[1::2, None] - colours[::2], axis=2).argmin(1).tolist() == list(range(12))
+
+
 def test_bags_and_coats_add_to_the_outline(tmp_path):
     bag, coat, normal = written(tmp_path / "s", conditions=["bg-01", "cl-01", "nm-01"], frames=40).geis
     assert min(bag.sum(), coat.sum()) > 1.05 * normal.sum()

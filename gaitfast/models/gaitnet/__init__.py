@@ -6,6 +6,7 @@ from gaitfast.core.devices import Precision
 from gaitfast.data import Store
 from gaitfast.errors import GaitfastError
 from gaitfast.models.gaitnet.network import GaitNet
+from gaitfast.models.gaitnet.pretrainer import GaitNetPretrainer
 from gaitfast.models.gaitnet.recogniser import GaitNetRecogniser
 from gaitfast.models.gaitnet.settings import GaitNetSettings
 from gaitfast.models.gaitnet.trainer import Clips, GaitNetTrainer, gaitnet_step, pairable_walks
@@ -25,6 +26,14 @@ class GaitNetMethod(Method[GaitNetSettings, GaitNet]):
 
     def trainer(self, model: GaitNet, data: TrainingData) -> GaitNetTrainer:
         return GaitNetTrainer(model, data.store, data.training)
+
+    def pretrainer(self, model: GaitNet) -> GaitNetPretrainer:
+        return GaitNetPretrainer(model)
+
+    def adopt(self, model: GaitNet, trained: GaitNet) -> None:
+        """The classifier is for other people, and a part that only one of the two has stays as it is."""
+        weights = {name: x for name, x in trained.state_dict().items() if ".classifier." not in name}
+        model.load_state_dict(weights, strict=False)
 
     def recogniser(self, model: GaitNet, views: Sequence[str], precision: Precision) -> GaitNetRecogniser:
         return GaitNetRecogniser(model, precision)

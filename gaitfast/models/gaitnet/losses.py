@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from gaitfast import ops
+from gaitfast.core import distributed
 
 
 def cross_reconstruction_loss(decoded: Tensor, frames: Tensor) -> Tensor:
@@ -49,6 +50,8 @@ def metric_loss(rows: Tensor, labels: Tensor, temperature: float) -> Tensor:
     Args:
         rows: [B, rows, D], each of length 1.
     """
+    # Every rank's clips are rivals, so that the loss doesn't depend on the number of ranks.
+    rows, labels = distributed.gather_rows(rows), distributed.gather_rows(labels)
     by_row = rows.transpose(0, 1)
     itself = torch.eye(len(labels), dtype=torch.bool, device=labels.device)
     logits = (by_row @ by_row.transpose(1, 2)).float().div(temperature).masked_fill(itself, -1e4)

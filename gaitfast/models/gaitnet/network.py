@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from gaitfast import ops
+from gaitfast.data import Store
 from gaitfast.models.gaitnet import losses
 from gaitfast.models.gaitnet.rows import RowFeatures, pool_clips, pool_rows
 from gaitfast.models.gaitnet.settings import GaitNetSettings
@@ -20,12 +21,10 @@ ROWS = 64
 MAP_ROWS = (32, 16, 8)
 COLOUR_BANDS = 16
 SLOPE = 0.2
+LSTM_WEIGHT, LSTM_TEMPERATURE = 0.3, 0.1  # of the LSTM's metric loss; the weight is a share of the rows'
 
 
-Frames = TypeVar("Frames", np.ndarray, Tensor)
-
-
-def central_columns(frames: Frames, columns: int) -> Frames:
+def central_columns[Frames: (np.ndarray, Tensor)](frames: Frames, columns: int) -> Frames:
     """The part of a store's frames that the encoder sees."""
     margin = (frames.shape[-1] - columns) // 2
     return frames[..., margin : margin + columns]
@@ -80,13 +79,15 @@ class GaitNet(nn.Module):
 
     def __init__(self, settings: GaitNetSettings, channels: int, identities: int) -> None:
         super().__init__()
-        self.settings = settings
+        self.settings, self.channels = settings, channels
         widths = [channels, *(settings.width << layer for layer in range(4))]
         top = (widths[-1], ROWS // 16, settings.columns // 16)
         features = settings.appearance_size + settings.pose_size
         self.encoder = _encoder(widths, top, features)
         self.decoder = _decoder(widths, top, features).requires_grad_(settings.reconstruction_weight > 0)
-        self.identity = ops.LstmIdentityLoss(_lstm(settings), nn.Linear(settings.lstm_size, identities))
+        classifies = settings.identity_loss != "metric"
+        lstm, classifier = _lstm(settings), nn.Linear(settings.lstm_size, max(1, identities * classifies))
+        self.identity = ops.LstmIdentityLoss(lstm, classifier.requires_grad_(classifies))
         self.parts = {"lstm": settings.lstm_size}
         if settings.identity_loss == "autoencoder":
             self.replay = losses.SequenceDecoder(settings.lstm_size, settings.pose_size)
@@ -101,6 +102,10 @@ class GaitNet(nn.Module):
     @property
     def boosts(self) -> dict[nn.Parameter, float]:
         return dict.fromkeys(self.identity.classifier.parameters(), self.settings.classifier_boost)
+
+    def pixels(self, store: Store, index: int) -> np.ndarray:
+        """A walk's frames, uint8 [T, C, 64, 64]. A model of silhouettes reads the masks of colour frames."""
+        return store.frames(index) if store.channels == self.channels else store.masks(index)[:, None]
 
     def convolve(
         self, frames: Tensor, pool: Callable[[Tensor], Tensor] | None = None
@@ -172,10 +177,14 @@ class GaitNet(nn.Module):
         share = self.settings.lstm_share
         return torch.cat([share**0.5 * parts["lstm"], (1 - share) ** 0.5 * parts["rows"]], 1)
 
-    def describe(self, clips: Tensor) -> Tensor:
-        """The features [B, D] of whole walks [B, T, C, 64, columns] in [0, 1]."""
+    def describe_parts(self, clips: Tensor) -> dict[str, Tensor]:
+        """The `parts` of whole walks [B, T, C, 64, columns] in [0, 1]."""
         pooled_maps, pose = self.scan(self.add_mirrors(clips))
-        return self.join(self.summarise([pool_rows(maps) for maps in pooled_maps], self.gait_feature(pose)))
+        return self.summarise([pool_rows(maps) for maps in pooled_maps], self.gait_feature(pose))
+
+    def describe(self, clips: Tensor) -> Tensor:
+        """Their features [B, D]."""
+        return self.join(self.describe_parts(clips))
 
     def forward(
         self, clips: Tensor, labels: Tensor, t1: Tensor, t2: Tensor
@@ -214,6 +223,10 @@ class GaitNet(nn.Module):
         match self.settings.identity_loss:
             case "incremental":
                 return self.identity(pose, labels)
+            case "metric":
+                gait = nn.functional.normalize(self.gait_feature(pose))[:, None]
+                weight = LSTM_WEIGHT * self.settings.metric_weight
+                return weight * losses.metric_loss(gait, labels, LSTM_TEMPERATURE)
             case "averaged":
                 return losses.averaged_identity_loss(self.identity, pose, labels)
             case "single":

@@ -83,7 +83,7 @@ class GaitNetRecogniser(Recogniser):
         rows = []
         for walks in _equally_long(store, indices):
             scanner = _Scanner(self.model, self.device)
-            poses += scanner.poses([store.frames(index) for index in walks])
+            poses += scanner.poses([self.model.pixels(store, index) for index in walks])
             rows.append(scanner.rows())
         padded = nn.utils.rnn.pad_sequence(poses, batch_first=True)
         gait = self.model.gait_feature(padded, torch.tensor([len(pose) for pose in poses]))
@@ -117,6 +117,7 @@ class _Stream(FeatureStream):
         self.total = torch.zeros((), device=self.device)  # of the LSTM's outputs
 
     def push(self, frames: np.ndarray, masks: np.ndarray) -> None:
+        frames = frames if frames.shape[1] == self.model.channels else masks[:, None]
         frames = frames if self.waiting is None else np.concatenate([self.waiting, frames])
         whole = len(frames) - len(frames) % self.scanner.span
         self._take(frames[:whole])

@@ -19,6 +19,27 @@ class GaitNetSettings(Settings):
         },
         3: {"pair_by": "condition"},
     }
+    SHAPE: ClassVar = (
+        "width",
+        "columns",
+        "appearance_size",
+        "pose_size",
+        "lstm_size",
+        "lstm_layers",
+        "row_size",
+    )
+    PRETRAINING: ClassVar = {
+        "steps": 7000,
+        "appearance_size": 256,
+        "pose_size": 64,
+        "lstm_layers": 2,
+        "virtual_subjects": 0,
+        "validation_share": 0.0,
+        "identity_loss": "metric",
+        "temperature": 0.15,
+        "width_jitter": 0.5,
+        "decoded_frames": 1,
+    }
 
     learning_rate: PositiveFloat = 3e-3
     width: Width = 16
@@ -35,7 +56,7 @@ class GaitNetSettings(Settings):
     width_jitter: Annotated[Float, between(0, 2)] = 1.0
     shuffle_colours: bool = True
     classifier_boost: PositiveFloat = 10.0
-    identity_loss: Literal["incremental", "averaged", "single", "autoencoder"] = "incremental"
+    identity_loss: Literal["incremental", "averaged", "single", "autoencoder", "metric"] = "incremental"
     reconstruction_weight: NonNegativeFloat = 0.1
     similarity_weight: NonNegativeFloat = 0.005
     row_size: Annotated[Int, between(0, 512)] = 32
@@ -44,6 +65,18 @@ class GaitNetSettings(Settings):
     lstm_share: Annotated[Float, rule("above 0 and below 1", lambda share: 0 < share < 1)] = 0.1
     colour_path: bool = True
     whiten: bool = True
+
+    def fine_tuning(self) -> dict[str, object]:
+        kept = {
+            name: getattr(self, name) for name in ("clip_frames", "frame_step", "temperature", "lstm_share")
+        }
+        return {
+            **super().fine_tuning(),
+            **kept,
+            "steps": 300,
+            "learning_rate": 5e-4,
+            "identity_loss": "metric",
+        }
 
     @classmethod
     def paper(cls) -> Self:

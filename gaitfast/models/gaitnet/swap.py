@@ -52,6 +52,6 @@ def swap_grid(model: GaitNet, store: Store, appearances: Sequence[int], poses: S
 
 
 def _one_frame_each(model: GaitNet, store: Store, walks: Sequence[int]) -> Tensor:
-    frames = [store.frames(index)[store.walks[index].length // 2] for index in walks]
+    frames = [model.pixels(store, index)[store.walks[index].length // 2] for index in walks]
     central = central_columns(np.stack(frames), model.settings.columns)
     return torch.tensor(central, device=next(model.parameters()).device) / 255

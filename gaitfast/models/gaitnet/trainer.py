@@ -59,9 +59,7 @@ def gaitnet_step(
     with autocast(clips.device, settings.precision):
         losses, rows = model(clips, batch.labels, batch.t1, batch.t2)
         if rows is not None:
-            # Every rank's clips are rivals, so that the loss doesn't depend on the number of ranks.
-            rows, labels = distributed.gather_rows(rows), distributed.gather_rows(batch.labels)
-            losses["metric"] = settings.metric_weight * metric_loss(rows, labels, settings.temperature)
+            losses["metric"] = settings.metric_weight * metric_loss(rows, batch.labels, settings.temperature)
     descend(optimizer, torch.stack(list(losses.values())).sum())
     return {name: loss.detach() for name, loss in losses.items()}
 
@@ -84,8 +82,10 @@ def pairable_walks(store: Store, indices: Sequence[int], settings: GaitNetSettin
     return kept
 
 
-class GaitNetTrainer(Trainer[GaitNet]):
-    def __init__(self, model: GaitNet, store: Store, indices: Sequence[int]) -> None:
+class PairTrainer(Trainer[GaitNet]):
+    """What training on a store and pretraining share."""
+
+    def __init__(self, model: GaitNet) -> None:
         settings = model.settings
         if settings.batch_size % (2 * distributed.size()):
             raise GaitfastError(
@@ -93,29 +93,47 @@ class GaitNetTrainer(Trainer[GaitNet]):
                 f"ranks. Set batch_size to a multiple of {2 * distributed.size()}."
             )
         super().__init__(model)
+        self.fitting_steps = {settings.steps} if settings.whiten else set()
+
+    def step(self, step: int, batch: Sequence[Tensor]) -> dict[str, Tensor]:
+        return gaitnet_step(self.replica, self.optimizer, Clips(*batch))
+
+    def _assemble(
+        self, clips: np.ndarray, labels: np.ndarray, physiques: Tensor, random: np.random.Generator
+    ) -> list[Tensor]:
+        """The fields of `Clips`, from this rank's clips with their labels and physiques."""
+        settings = self.model.settings
+        t2 = random.permutation(settings.clip_frames)[: settings.decoded_frames]
+        t1 = random.integers(settings.clip_frames, size=len(t2))
+        batch = [torch.from_numpy(array) for array in (clips, labels, t1, t2)]
+        if not (settings.virtual_subjects or settings.width_jitter):
+            return batch
+        jitter = draw_widths(settings.batch_size, int(random.integers(2**63)))
+        return [*batch, physiques + settings.width_jitter * jitter[distributed.share(len(jitter))]]
+
+    def _whiten(self, parts: dict[str, Tensor], labels: Tensor) -> None:
+        for name, features in parts.items():
+            cast(LowRankWhitening, self.model.whitenings[name]).fit(features.cpu(), labels)
+        self.model.train()
+
+
+class GaitNetTrainer(PairTrainer):
+    def __init__(self, model: GaitNet, store: Store, indices: Sequence[int]) -> None:
+        super().__init__(model)
+        settings = model.settings
         self.store = store
         self.subjects = _by_subject(store, indices)
         conditions = {store.walks[index].condition for index in indices}
         self.appearances = {condition: appearance_of(condition) for condition in conditions}
         self.physiques = draw_physiques(len(self.subjects), settings.virtual_subjects, settings.seed)
-        self.fitting_steps = {settings.steps} if settings.whiten else set()
 
     def batch(self, step: int) -> Sequence[Tensor]:
         settings, random = self.model.settings, self.random(step)
         labels = np.resize(random.permutation(len(self.physiques)), settings.batch_size // 2)
         cuts = [self._cut(index, random) for label in labels.tolist() for index in self._pair(label, random)]
-        t2 = random.permutation(settings.clip_frames)[: settings.decoded_frames]
-        t1 = random.integers(settings.clip_frames, size=len(t2))
         own = distributed.share(settings.batch_size)
         clips, labels = np.stack([self._read(cut) for cut in cuts[own]]), labels.repeat(2)[own]
-        batch = [torch.from_numpy(array) for array in (clips, labels, t1, t2)]
-        if not (settings.virtual_subjects or settings.width_jitter):
-            return batch
-        jitter = draw_widths(settings.batch_size, int(random.integers(2**63)))[own]
-        return [*batch, self.physiques[labels] + settings.width_jitter * jitter]
-
-    def step(self, step: int, batch: Sequence[Tensor]) -> dict[str, Tensor]:
-        return gaitnet_step(self.replica, self.optimizer, Clips(*batch))
+        return self._assemble(clips, labels, self.physiques[labels.tolist()], random)
 
     @torch.no_grad()
     def fit(self, done: int) -> None:
@@ -131,10 +149,8 @@ class GaitNetTrainer(Trainer[GaitNet]):
         by_length = torch.tensor([self.store.walks[index].length for index in walks]).argsort(stable=True)
         recogniser = GaitNetRecogniser(self.model)
         batches = [recogniser.parts(self.store, batch.tolist()) for batch in walks[by_length].split(64)]
-        for name in self.model.parts:
-            features = torch.cat([batch[name] for batch in batches]).cpu()[by_length.argsort()]
-            cast(LowRankWhitening, self.model.whitenings[name]).fit(features, labels)
-        self.model.train()
+        parts = {name: torch.cat([batch[name] for batch in batches]).cpu() for name in self.model.parts}
+        self._whiten({name: part[by_length.argsort()] for name, part in parts.items()}, labels)
 
     def _pair(self, label: int, random: np.random.Generator) -> tuple[int, int]:
         """Two walks of a subject that differ in appearance (eq. 4), or failing that in their condition."""
