@@ -19,7 +19,7 @@ app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
 )
 for command in (
-    *(demo.demo, selftest.info, selftest.selftest, prepare.prepare, experiments.train),
+    *(demo.demo, selftest.info, selftest.selftest, prepare.prepare, experiments.train, experiments.pretrain),
     *(evaluate.evaluate, evaluate.compare, evaluate.embed, experiments.reproduce, experiments.export),
     *(generate.rotate, generate.complete, generate.swap),
 ):
