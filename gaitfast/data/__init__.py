@@ -1,5 +1,6 @@
 """From data sets in many layouts to the prepared store that training and evaluation read."""
 
+from gaitfast.data.clips import ClipBatch, ClipDataset, SubjectSampler, collate_clips
 from gaitfast.data.preparing import Summary, prepare
 from gaitfast.data.readers.single import NeedsMasks, read_walk
 from gaitfast.data.store import Store
@@ -9,10 +10,14 @@ from gaitfast.imaging.walks import AlignedWalk, Walk
 
 __all__ = [
     "AlignedWalk",
+    "ClipBatch",
+    "ClipDataset",
     "NeedsMasks",
     "Store",
+    "SubjectSampler",
     "Summary",
     "Walk",
+    "collate_clips",
     "prepare",
     "read_gei",
     "read_image",

@@ -3,6 +3,8 @@
 import logging
 import multiprocessing
 import os
+import shutil
+import sys
 import threading
 import zlib
 from collections.abc import Callable, Iterator, Sequence
@@ -26,7 +28,7 @@ from gaitfast.data.layouts import walk_order
 from gaitfast.data.readers import SUFFIXES, plan_source
 from gaitfast.data.readers.base import Job, Plan, Request
 from gaitfast.data.sources import Scanner
-from gaitfast.data.store import CONTENTS, INDEX_FILE, SKIPPED_FILE, Store
+from gaitfast.data.store import CONTENTS, INDEX_FILE, SKIPPED_FILE, Store, unit_of
 from gaitfast.data.writer import SCRATCH, Part, staged, workspace, write_index
 from gaitfast.errors import GaitfastError
 from gaitfast.imaging.align import preprocessing
@@ -37,6 +39,8 @@ from gaitfast.video.options import NETWORKS, VideoOptions
 Planner = Callable[[Path], Plan]  # takes a scratch folder
 
 _STAGE = "Preparing"
+# Any other way would import torch again in each worker, and run the caller's script there too.
+_START_METHOD = "fork" if sys.platform == "linux" else None
 _PATIENCE = timedelta(days=7)  # one rank's share of a set of videos may take far longer than another's
 
 logger = logging.getLogger(__name__)
@@ -262,7 +266,9 @@ def _finish(part: Part, plan: Plan) -> Summary:
     skipped = summarise(chain(plan.skips, part.skips()))
     if not any("walk" in line for line in part.lines()):
         part.discard()
-        raise GaitfastError("\n  ".join(["No walk is usable. Skipped:", *skipped]))
+        raise GaitfastError("\n  ".join([f"No {unit_of(plan.content)} is usable. Skipped:", *skipped]))
+    if plan.split:
+        shutil.copyfile(plan.split, part.folder / plan.split.name)
     return Summary(write_index(part, _preprocessing(plan)), skipped, plan.content, plan.used)
 
 
@@ -292,6 +298,7 @@ def _outcomes(jobs: Sequence[Job], workers: int | None) -> Iterator[Outcome]:
         collate_fn=_run,  # a worker calls it
         num_workers=workers if workers > 1 else 0,
         prefetch_factor=4 if workers > 1 else None,
+        multiprocessing_context=_START_METHOD if workers > 1 else None,
         worker_init_fn=_end_with_parent,
         generator=torch.Generator(),  # leaves the caller's random state alone
     ):

@@ -12,7 +12,7 @@ import re
 import struct
 import zlib
 from array import array
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -37,6 +37,7 @@ RECORD = struct.Struct("<II")  # lengths of an image's name and data, which foll
 CHUNK = 2**20
 TABLE_SUFFIXES = (".csv", ".tsv")
 _EXAMPLES = 4
+_UNKNOWN_NAMED = 5  # files in one folder
 _COMPRESSED_NOTES = re.compile(r"\.(txt|md|log|csv|tsv|json|xml|pdf|ps|mat)\.\w+$", re.IGNORECASE)
 
 
@@ -277,6 +278,7 @@ class _Scan:
         self._bytes_left = 0  # that the current archive may still unpack to
         self._largest_member = self._largest_directory = 0
         self._stamp = 0  # of the current archive
+        self._unknown: Counter[Parts] = Counter()  # files of no known kind, by folder
 
     def add_directory(self, directory: Path, parts: Parts, ancestors: tuple[Path, ...]) -> None:
         if (real := directory.resolve()) in ancestors:  # a link back up the tree
@@ -323,7 +325,12 @@ class _Scan:
 
     def _skip_unknown(self, parts: Parts) -> None:
         if not archives.OTHER_SUFFIX.search(parts[-1]) or _COMPRESSED_NOTES.search(parts[-1]):
-            self._skip("file", parts, "not an image")
+            # Gait3D and GREW have poses beside each of millions of frames.
+            self._unknown[parts[:-1]] += 1
+            if self._unknown[parts[:-1]] <= _UNKNOWN_NAMED:
+                self._skip("file", parts, "not an image")
+            elif self._unknown[parts[:-1]] == _UNKNOWN_NAMED + 1:
+                self._skip("folder", parts[:-1], f"more than {_UNKNOWN_NAMED} of its files aren't images")
         elif _is_included(self._scanner.include, *parts):
             self._skip("file", parts, archives.UNPACK_FIRST)
         else:

@@ -8,13 +8,13 @@ import json
 import math
 import mmap
 import os
-import zlib
 from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from zlib_ng.zlib_ng import crc32
 
 from gaitfast.core.files import PathLike, contents_checksum, refuse_newer
 from gaitfast.errors import GaitfastError
@@ -36,6 +36,11 @@ CONTENTS = {
     "image": "images",
 }
 MAX_RESIDENT_BYTES = 128 * 2**20  # of frames that count towards a process's memory
+
+
+def unit_of(content: str | None) -> str:
+    """What messages call one entry of a store with this content."""
+    return "image" if content == "image" else "walk"
 
 
 class Store:
@@ -92,9 +97,14 @@ class Store:
     @cached_property
     def geis(self) -> np.ndarray:
         """Each walk's mean mask: float32 `[len(walks), 64, 64]` in [0, 1]."""
-        if zlib.crc32(self._geis.data) != self._geis_checksum:
+        if crc32(self._geis.data) != self._geis_checksum:
             raise self._damaged(f"{GEIS_FILE} doesn't match its checksum")
         return self._geis
+
+    @property
+    def unit(self) -> str:
+        """What messages call one of `walks`: "image" in a store of faces, and otherwise "walk"."""
+        return unit_of(self.preprocessing.get("content"))
 
     def __fspath__(self) -> str:
         """A store can be given wherever its path can."""
@@ -158,10 +168,10 @@ class Store:
             self._make_room(rows.nbytes)
             self._resident.add((name, index))
         if (name, index) not in self._verified:
-            if zlib.crc32(rows.data) != self._checksums[name][index]:
+            if crc32(rows.data) != self._checksums[name][index]:
                 walk = self.walks[index]
                 where = f"{walk.subject}/{walk.condition}/{walk.view}"
-                raise self._damaged(f"{name} doesn't match its checksum at walk {where}")
+                raise self._damaged(f"{name} doesn't match its checksum at {self.unit} {where}")
             self._verified.add((name, index))
         return rows
 

@@ -159,7 +159,8 @@ def plan_trials(protocol: Protocol, data: Store | Sequence[Walk]) -> Trials:
             'from a JSON file, with split = "FILE".'
         )
     elif not trials.met and not _submitted_walks(trials.protocol, walks, test)[0]:
-        raise trials.protocol.misfit(walks, "no test subjects with both gallery and probe walks")
+        unit = data.unit if isinstance(data, Store) else "walk"
+        raise trials.protocol.misfit(walks, f"no test subjects with both gallery and probe {unit}s")
     if isinstance(data, Store):
         refuse_self_matches(data, trials)
     return trials

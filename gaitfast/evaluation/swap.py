@@ -30,7 +30,7 @@ def write_swap_grid(
         appearance: the condition to take appearances from, such as "cl-01". By default, any.
         pose: the same for poses.
     """
-    trained, store, protocol, picture = Run(run), Store(data), load_protocol(protocol), Path(picture)
+    trained, store, protocol, picture = Run(run), Store(data), load_protocol(protocol, data), Path(picture)
     if picture.suffix.lower() != ".png":
         raise GaitfastError(f"The picture's name must end in .png, and {picture} doesn't.")
     refuse_existing(picture)

@@ -7,16 +7,19 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor, nn
 
 from gaitfast.core.files import refuse_existing, writing
+from gaitfast.core.names import printable
 from gaitfast.data import Walk
 from gaitfast.imaging.images import encode_png
-from gaitfast.models.views import ImageSettings
+from gaitfast.models.views import SIDE, ImageSettings
 
 OVERVIEW_FILE = "overview.png"
 OVERVIEW_ROWS = 12
 GAP, PAPER = 2, 255
+LINE = 12  # pixels, of a heading's text
 HIDDEN_COLOUR = (230, 90, 40)
 LONGEST_LABEL = 16  # characters, so that a file's name fits in 255 bytes
 
@@ -41,9 +44,21 @@ def side_by_side(columns: Sequence[Tensor]) -> Tensor:
     return torch.cat([column.expand(-1, 3, -1, -1) for column in framed], 3)
 
 
-def stack_strips(strips: Tensor) -> np.ndarray:
-    """uint8 [H, W, 3]."""
-    return strips.permute(0, 2, 3, 1).flatten(0, 1).contiguous().numpy()
+def stack_strips(strips: Tensor, headings: Sequence[str]) -> np.ndarray:
+    """uint8 [H, W, 3], with a heading of one or two lines above each column."""
+    top = np.concatenate([_heading(text) for text in headings], 1)
+    return np.concatenate([top, *strips.permute(0, 2, 3, 1).numpy()])
+
+
+def _heading(text: str) -> np.ndarray:
+    image = Image.new("RGB", (SIDE + GAP, 2 * LINE + GAP), (PAPER,) * 3)
+    font, lines = ImageFont.load_default(LINE - 1), text.split("\n", 1)
+    for row, line in enumerate(lines, 3 - len(lines)):
+        line = printable(line)[:SIDE]
+        while font.getlength(line) > SIDE:
+            line = line.removesuffix("..")[:-1] + ".."
+        ImageDraw.Draw(image).text((image.width / 2, row * LINE - GAP), line, "black", font, anchor="ms")
+    return np.asarray(image)
 
 
 def spread(count: int, most: int) -> list[int]:
@@ -85,10 +100,10 @@ class Album:
 
 
 @contextmanager
-def new_album(folder: Path, count: int) -> Iterator[Album]:
+def new_album(folder: Path, count: int, headings: Sequence[str]) -> Iterator[Album]:
     refuse_existing(folder, folder=True)
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
     album = Album(folder, count)
     yield album
-    album.write(OVERVIEW_FILE, stack_strips(torch.stack(album.strips)))
+    album.write(OVERVIEW_FILE, stack_strips(torch.stack(album.strips), headings))

@@ -41,6 +41,8 @@ from gaitfast.runs import Run
 from gaitfast.runs.leaks import refuse_seen
 from gaitfast.runs.record import subject_digests
 
+COMPLETION_HEADINGS = ("as seen", "completed", "true")
+
 
 class Completed(NamedTuple):
     """B images of one view."""
@@ -201,7 +203,7 @@ def complete(
     if not indices:
         raise chosen.misfit(store.walks, "no test images")
     model.view_numbers(sorted({store.walks[index].view for index in indices}))
-    with new_album(Path(out), len(indices)) as album:
+    with new_album(Path(out), len(indices), COMPLETION_HEADINGS) as album:
         for completed in complete_walks(model, store, indices, pattern, together=not held_out):
             tally.add(completed)
             album.show(columns := completed.columns(model.settings))
@@ -228,10 +230,10 @@ def _complete_file(
         visible = read_visible(Path(mask), file, model)
     number = choose_view(model, view, original, visible)
     completed = Completed([], number, original, visible, complete_images(model, original, visible, number))
-    with new_album(out, 1) as album:
-        seen, filled, truth = completed.columns(model.settings)
-        album.show([seen, filled, truth] if pattern else [seen, filled])
-        album.save("completed", filled[0])
+    columns = completed.columns(model.settings)[: 3 if pattern else 2]  # under a mask the truth isn't known
+    with new_album(out, 1, COMPLETION_HEADINGS[: len(columns)]) as album:
+        album.show(columns)
+        album.save("completed", columns[1][0])
     if pattern is None:
         return Completion(os.fspath(out), 1, None)
     tally = CompletionTally(model)

@@ -7,8 +7,8 @@ import torch
 
 from gaitfast.data import Store
 from gaitfast.generation.album import side_by_side, spread, stack_strips
-from gaitfast.generation.completion import complete_walks
-from gaitfast.generation.rotation import rotate_pairs
+from gaitfast.generation.completion import COMPLETION_HEADINGS, complete_walks
+from gaitfast.generation.rotation import rotate_pairs, rotation_headings
 from gaitfast.models.views import MISSING, ViewGenerator, group_views
 
 ROWS = 6
@@ -33,7 +33,7 @@ def illustrate(model: ViewGenerator, store: Store, indices: Sequence[int]) -> di
         completed = complete_walks(model, store, shown, pattern, together=False)
         strips = torch.cat([side_by_side(block.columns(model.settings)) for block in completed])
         found[f"Each row has an image hidden by {pattern}, its completion and the truth."] = stack_strips(
-            strips
+            strips, COMPLETION_HEADINGS
         )
     return found
 
@@ -46,4 +46,4 @@ def _rotations(model: ViewGenerator, store: Store, examples: np.ndarray) -> tupl
         sources.append(int(present[turn * max(1, len(present) // ROWS) % len(present)]))
         (rotated,) = rotate_pairs(model, store, np.array([[row[sources[-1]], *row]]), sources[-1], targets)
         strips.append(side_by_side(rotated.columns(model.settings)))
-    return stack_strips(torch.cat(strips)), sources
+    return stack_strips(torch.cat(strips), rotation_headings("", model.views)), sources

@@ -73,7 +73,7 @@ def split_store(
     store = Store(data)
     run.check_store(store)
     try:
-        chosen = load_protocol(run.record.protocol if protocol is None else protocol)
+        chosen = load_protocol(run.record.protocol if protocol is None else protocol, store)
     except GaitfastError as error:
         if protocol is not None:
             raise

@@ -55,6 +55,13 @@ class Rotated(NamedTuple):
         return [to_bytes(self.originals, settings), *pairs.flatten(0, 1)]
 
 
+def rotation_headings(
+    source: str, targets: Sequence[str], kinds: Sequence[str] = ("generated", "true")
+) -> list[str]:
+    """By default those of `Rotated.columns`."""
+    return [f"original\n{source}".strip(), *(f"{kind}\n{view}" for view in targets for kind in kinds)]
+
+
 @torch.no_grad()
 def rotate_images(model: ViewGenerator, images: Tensor, source: int, targets: Sequence[int]) -> Tensor:
     """[T, B, C, 64, 64] on the host, from images [B, C, 64, 64] of the view `source`."""
@@ -168,7 +175,7 @@ def rotate(
     names = list(dict.fromkeys(targets or usual))
     first, *others = model.view_numbers([view, *names])
     pairs, tally, done = pair_views(store, test, view, names), RotationTally(model, others), 0
-    with new_album(Path(out), len(pairs)) as album:
+    with new_album(Path(out), len(pairs), rotation_headings(view, names)) as album:
         for rotated in rotate_pairs(model, store, pairs, first, others):
             tally.add(rotated)
             album.show(rotated.columns(model.settings))
@@ -185,7 +192,7 @@ def _rotate_file(
     numbers, original = model.view_numbers(targets), read_picture(file, model)
     source = choose_view(model, view, original, WHOLE)
     generated = rotate_images(model, observe(original, WHOLE, model.settings).images, source, numbers)
-    with new_album(out, 1) as album:
+    with new_album(out, 1, rotation_headings(model.views[source], targets, ["generated"])) as album:
         album.show([to_bytes(images, model.settings) for images in (original, *generated)])
         _save_views(album, "view_", targets, generated[:, 0], model)
     return Rotation(os.fspath(out), 1, model.views[source], targets, {})

@@ -125,7 +125,7 @@ def test_groups_of_any_name_never_become_the_subjects():
 
 def test_probes_without_a_subject_are_not_offered_as_one():
     with pytest.raises(GaitfastError, match="--include train") as error:
-        walks("train/00001,00002/a test/probe/b test/gallery/00001/c", "")
+        walks("train/00001,00002/a eval/probe/b eval/gallery/00001/c", "")
     assert "skip/subject" not in str(error.value)
 
 

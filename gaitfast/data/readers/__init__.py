@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import cast
 
 from gaitfast.core.names import printable
+from gaitfast.data import benchmarks
 from gaitfast.data.layouts import Labelled, Labels, holds_masks, walk_order
 from gaitfast.data.readers import images, manifest, opengait, single, videos
 from gaitfast.data.readers.base import Plan, Reader, Request
@@ -41,18 +42,22 @@ def plan_source(path: Path, masks: Path | None, scanner: Scanner, request: Reque
         )
     if request.levels is not None and not found.layout.stated:
         raise GaitfastError(f"{printable(str(path))} holds {reader.name}, whose file names take no --levels.")
-    walks = found.walks()
-    skips = _out_of_place([*found.strays, *_of_other_kinds(source, reader)], found) + source.skips
+    walks = found.walks(reader.unit)
+    skips = _out_of_place([*found.strays, *_of_other_kinds(source, reader)], found, reader) + source.skips
     if masks is not None:
         marked, more = _masks_apart(masks, replace(scanner, include=()), found, request.levels)
         skips += more
     mask_folders = replace(marked, doubt="").walks()  # they are used only where their labels are the walks'
     plan = reader.plan(walks, replace(request, masks=cast(dict[Labels, Folder], mask_folders)))
     labels = min(plan.jobs.keys() & walks.keys(), key=walk_order, default=next(iter(walks)))
-    used = [f"{reader.name}, such as {walks[labels].path} for the walk {'/'.join(labels)}"]
+    used = [f"{reader.name}, such as {walks[labels].path} for the {reader.unit} {'/'.join(labels)}"]
     used += [f"masks, such as {mask_folders[labels].path}"] if labels in mask_folders else []
-    skips += _out_of_place(marked.strays, found) + plan.skips
-    return replace(plan, skips=skips, used=[*map(printable, used + plan.used)])
+    skips += _out_of_place(marked.strays, found, reader) + plan.skips
+    beside = (folder / found.layout.split for folder in (path, path.absolute().parent) if found.layout.split)
+    if split := next(filter(Path.is_file, beside), None):
+        used.append(f"the split {split}")
+        skips = [skip for skip in skips if skip.where != split.name]
+    return replace(plan, skips=skips, used=[*map(printable, used + plan.used)], split=split)
 
 
 def _recognise(source: Source, levels: str | None) -> tuple[Reader, Labelled, Labelled]:
@@ -91,9 +96,13 @@ def _of_other_kinds(source: Source, reader: Reader) -> Iterator[Entry]:
         yield from (folder for folder in folders if not (reader.takes_masks and holds_masks(folder)))
 
 
-def _out_of_place(entries: Iterable[Entry], found: Labelled) -> list[Skip]:
-    cause = f"out of place among walks like {next(iter(found.copies.values()))[0].path}"
+def _out_of_place(entries: Iterable[Entry], found: Labelled, reader: Reader) -> list[Skip]:
+    cause = f"out of place among {reader.unit}s like {next(iter(found.copies.values()))[0].path}"
     return [Skip(entry.kind, entry.path or ".", cause) for entry in entries]
+
+
+def _examples(reader: Reader) -> str:
+    return ", ".join(layout.example for layout in reader.layouts if layout not in benchmarks.LAYOUTS)
 
 
 def _unknown_layout(path: Path, source: Source, readers: Iterable[Reader], request: Request) -> GaitfastError:
@@ -112,7 +121,8 @@ def _unknown_layout(path: Path, source: Source, readers: Iterable[Reader], reque
         return GaitfastError(f"{start} Expected paths that end in {request.levels}.")
     lines = [
         f"{start} Expected one of:",
-        *(f"{reader.name}: {', '.join(layout.example for layout in reader.layouts)}" for reader in readers),
+        *(f"{reader.name}: {_examples(reader)}" for reader in readers),
+        f"either images or pickles: {', '.join(layout.example for layout in benchmarks.LAYOUTS)}",
         "any other tree, with an option such as --levels subject/condition",
         "a CSV manifest of path, subject, condition, view, for any names",
     ]

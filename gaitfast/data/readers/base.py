@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, TypeVar
+from pathlib import Path
+from typing import Any
 
 from gaitfast.data.layouts import Labelled, Labels, Layout, label
 from gaitfast.data.sources import Entry, Folder, Source
@@ -13,8 +14,6 @@ from gaitfast.imaging.walks import Outcome
 from gaitfast.video import VideoOptions
 
 Job = partial[Outcome]
-T = TypeVar("T")
-U = TypeVar("U")
 
 
 @dataclass(frozen=True)
@@ -44,6 +43,7 @@ class Plan:
         workers: how many processes suit the jobs, if the user doesn't say; None is one a core.
         used: for the summary: which files the jobs read, by example.
         uses_gpu: the jobs may use CUDA, which a forked process can't.
+        split: the data set's split file, which goes into the store.
     """
 
     content: str
@@ -52,6 +52,7 @@ class Plan:
     workers: int | None = None
     used: list[str] = field(default_factory=list)
     uses_gpu: bool = False
+    split: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,7 @@ class Reader:
         entries: the files or folders of a source that could each be one walk.
         plan: given the entries that fit a layout, by their labels.
         takes_masks: whether `plan` heeds the request's masks.
+        unit: what messages call one of its entries.
     """
 
     name: str
@@ -73,6 +75,7 @@ class Reader:
     entries: Callable[[Source], Iterable[Entry]]
     plan: Callable[[Mapping[Labels, Any], Request], Plan]
     takes_masks: bool = False
+    unit: str = "walk"
 
     def label(self, entries: Iterable[Entry], levels: str | None) -> Labelled:
         """`levels` replaces the layouts, unless the files' own names hold their labels."""
@@ -83,7 +86,7 @@ class Reader:
         return label(entries, [replace(Layout.generic(levels, suffix), stated=True)])
 
 
-def sample(read: Callable[[T], U], entries: Sequence[T], count: int) -> Iterator[U]:
+def sample[T, U](read: Callable[[T], U], entries: Sequence[T], count: int) -> Iterator[U]:
     """Tries `count` entries from all over a data set, to learn its kind, and passes over unusable ones."""
     count = min(count, len(entries))
     for step in range(count):

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from gaitfast.core.names import natural_key, pair_frames, printable
+from gaitfast.data import benchmarks
 from gaitfast.data.layouts import Labels, Layout, holds_masks
 from gaitfast.data.readers import videos
 from gaitfast.data.readers.base import Job, Plan, Reader, Request, sample
@@ -20,6 +21,7 @@ from gaitfast.imaging.pictures import decode_gei, decode_image, mean_picture
 from gaitfast.imaging.skips import Skip, UnusableFrame
 from gaitfast.imaging.walks import AlignedWalk, Outcome, Walk
 
+_CASIA_B = r"(?P<subject>\d{3})-(?P<condition>(nm|bg|cl)-\d\d)-(?P<view>\d{3})"
 FOLDER_LAYOUTS = (
     Layout.generic("subject/condition/view"),
     Layout("fyc/00_1 (CASIA-A)", r"(?P<subject>[^/]+)/(?P<view>00|45|90)_(?P<condition>\d)"),
@@ -29,13 +31,16 @@ FOLDER_LAYOUTS = (
         r"Silhouette_(?P<view>\d{3})-(?P<condition>\d\d)/(?P<subject>\d+)",
     ),
     Layout("session1/001_01 (FVG)", videos.FVG, videos.FVG_CONDITION, "000"),
-)
-GEI_LAYOUTS = (
     Layout(
-        "001-nm-01-090.png (CASIA-B)",
-        r"(?P<subject>\d{3})-(?P<condition>(nm|bg|cl)-\d\d)-(?P<view>\d{3})\.\w+",
+        "SEG-S1/001_01 (FVG's crops)",
+        r"SEG-S(?P<session>\d)/(?P<subject>\d{3})[-_/](?P<video>\d\d)",
+        videos.FVG_CONDITION,
+        "000",
     ),
+    Layout("001-nm-01-090 (CASIA-B's crops)", _CASIA_B),
+    *benchmarks.LAYOUTS,
 )
+GEI_LAYOUTS = (Layout("001-nm-01-090.png (CASIA-B)", rf"{_CASIA_B}\.\w+"),)
 FACE_LAYOUTS = (
     Layout(
         "an2i_left_angry_open.pgm (CMU faces)",
@@ -50,6 +55,7 @@ FACE_LAYOUTS = (
     ),
 )
 _CMU_SHRUNK = re.compile(r"(?P<stem>.*_(open|sunglasses))(_(?P<factor>[24]))?\.\w+", re.IGNORECASE)
+_GEI_NAME = re.compile(r"gei\.\w+$", re.IGNORECASE)  # GREW keeps one in each walk's folder
 _COLOUR_SAMPLES = 16
 
 
@@ -100,7 +106,9 @@ def _read_and_align(labels: Labels, masks: Folder, frames: Folder | None, kind: 
         partners = pair_frames(list(mask_files), list(frame_files)) if frames else {}
         for name in sorted(mask_files, key=lambda name: (natural_key(name), name)):
             where, mask = f"{masks.path}/{name}", partial(_decoded, decode, mask_files[name])
-            if frames is None:
+            if _GEI_NAME.search(name):
+                unpaired.append(Skip("file", where, "a GEI among the frames"))
+            elif frames is None:
                 shots.append(Shot(where, mask, None))
             elif name in partners:
                 frame = partial(_decoded, decode_frame, frame_files.pop(partners[name]))
@@ -170,4 +178,4 @@ FOLDERS = Reader(
     "folders of images", IMAGE_SUFFIXES, FOLDER_LAYOUTS, walk_folders, _plan_folders, takes_masks=True
 )
 GEIS = Reader("GEIs", IMAGE_SUFFIXES, GEI_LAYOUTS, partial(_images, GEI_LAYOUTS), _plan_geis)
-FACES = Reader("faces", IMAGE_SUFFIXES, FACE_LAYOUTS, _largest_faces, _plan_faces)
+FACES = Reader("faces", IMAGE_SUFFIXES, FACE_LAYOUTS, _largest_faces, _plan_faces, unit="image")

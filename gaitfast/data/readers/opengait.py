@@ -12,6 +12,7 @@ import cv2
 import numpy as np
 
 from gaitfast.core.names import printable
+from gaitfast.data import benchmarks
 from gaitfast.data.layouts import Labels, Layout, include_option
 from gaitfast.data.pickles import decode_array
 from gaitfast.data.readers.base import Plan, Reader, Request, sample
@@ -27,7 +28,7 @@ from gaitfast.imaging.skips import Skip, UnusableFrame
 from gaitfast.imaging.walks import AlignedWalk, Outcome, Walk
 
 SUFFIXES = (".pkl",)
-LAYOUTS = (Layout.generic("subject/condition/view"),)
+LAYOUTS = (Layout.generic("subject/condition/view"), *benchmarks.LAYOUTS)
 NO_FRAMES = "neither silhouettes [T, H, W] nor colour frames [T, 3, H, W]"
 
 _MIN_BLACK = 0.3  # of colour frames whose background is masked out already
