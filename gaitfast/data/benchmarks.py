@@ -6,6 +6,7 @@ Labels are spelled as in OpenGait's trees, so that either form, and its embeddin
 from gaitfast.data.layouts import NUMBERED, Layout
 
 _SEQUENCE = r"(?P<view>[^/]+)"
+_RANDOM_NAME = r"(?=.+[A-Z])(?=.*\d\D)[^\W_]{8}$"  # as many of GREW's sequences have
 _HEIGHT, _SCENE, _DRESS = r"(?P<height>[HL])", r"(?P<scene>scene\d(_s)?)", r"(?P<dress>[a-z]{2})"
 _CASIA_E_CONDITION = "{height}-{scene}-{dress}-{take}"
 _SUSTECH1K = r"(?P<subject>\d{4})/(?P<condition>\d\d(-[a-z]{2,})+)/(?P<view>\d{3}(-[a-z]+)?)"
@@ -25,13 +26,13 @@ LAYOUTS = (
             Layout("", rf"gallery/(?P<subject>\d+)/{_SEQUENCE}", NUMBERED),
             Layout("", rf"probe/{_SEQUENCE}", "03", subject="probe"),
         ),
-        sign=r"(^|/)(test/probe/[^/]+|\d{5}/(?=.+[A-Z])[^\W_]{8})$",  # no subject, or a random name
+        signs=(r"(train|gallery)/\d+/[^/]+$", rf"test/probe/[^/]+$|\d{{5}}/{_RANDOM_NAME}"),
     ),
     Layout(
         "00001train/00/4XPn5Z28 (GREW)",
         rf"(?P<subject>\d+(train)?|probe)/(?P<condition>0[0-3])/{_SEQUENCE}",
         branches=(Layout("", rf"probe/{_SEQUENCE}", "03", subject="probe"),),
-        sign=r"\d{5}train/00/|(^|/)probe/(03/)?[^/]+$",
+        signs=(rf"\d{{5}}train/00/|probe/03/|probe/{_RANDOM_NAME}",),
     ),
     Layout("000/U0_D0_BG/01_0 (CCPG)", r"(?P<subject>\d+)/(?P<condition>U\d_D\d(_BG)?)/(?P<view>\d+_\d+)"),
     Layout("0000/00-nm/000 (SUSTech1K)", _SUSTECH1K, split="SUSTech1K.json"),

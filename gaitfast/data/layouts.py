@@ -37,7 +37,7 @@ class Layout:
         levels: for a generic layout, which fits any names, what each of the path's last levels is.
         stated: the user gave the levels.
         branches: the layouts of the tree's other parts, which may lie at other depths.
-        sign: some path must hold this pattern too, where other trees could fit.
+        signs: patterns that must each occur in some path, where other trees could fit it too.
         worth: how many folders one walk explains, against one for a generic layout that fits them too.
         split: the name of the data set's split file, which goes into the store if it lies with the data.
     """
@@ -50,7 +50,7 @@ class Layout:
     levels: tuple[str, ...] = ()
     stated: bool = False
     branches: tuple["Layout", ...] = ()
-    sign: str = ""
+    signs: tuple[str, ...] = ()
     worth: int = 2
     split: str = ""
 
@@ -74,6 +74,9 @@ class Layout:
         if not (match := self._regex.search(path)):
             return next(filter(None, (branch.labels(path) for branch in self.branches)), None)
         return self.subject.format_map(match), self.condition.format_map(match), self.view.format_map(match)
+
+    def has_signs_in(self, entries: Sequence[Entry]) -> bool:
+        return all(any(re.search(sign, entry.path) for entry in entries) for sign in self.signs)
 
     @cached_property
     def _regex(self) -> re.Pattern[str]:
@@ -135,7 +138,7 @@ def label(entries: Iterable[Entry], layouts: Sequence[Layout]) -> Labelled:
     """Picks the layout, and the depth in the source, that explain the most walks."""
     entries = sorted(entries, key=lambda entry: entry.path)
     fits: dict[tuple[int, int], dict[Labels, list[Entry]]] = defaultdict(lambda: defaultdict(list))
-    layouts = [each for each in layouts if any(re.search(each.sign, entry.path) for entry in entries)]
+    layouts = [layout for layout in layouts if layout.has_signs_in(entries)]
     for entry in entries:
         path = "/".join(names := _names(entry))
         for index, layout in enumerate(layouts):

@@ -38,6 +38,7 @@ def subjects(tree, suffix, levels=None):
         ("al,bo/kitchen,garden/door,window", "al,bo"),
         ("al,bo/session1,session2/side", "al,bo"),
         ("al,bo/gallery,probe/090", "al,bo"),
+        ("al/gallery/090 al/probe/000,045,090", "al"),
         ("al,bo/coat,jeans,skirt/side", "al,bo"),
         ("al,bo/1,2,3,4/00,45", "al,bo"),
         ("al/walk1,walk2/side bo/walk3,walk4/side", "al,bo"),
@@ -90,7 +91,7 @@ def test_the_takes_of_one_person_are_not_people_in_a_wrapping_folder():
         ("001,002/000,090/nm-01,nm-02", "001,002"),
         ("2023,2024/001,002/nm-01/090", "001,002"),
         ("train/001,002/nm-01/090 test/gallery/075/nm-01/090", "001,002,075"),
-        ("001,002/H,L/scene1/bg,nm/000,090/1,2", "001,002"),
+        ("001,002/high,low/scene1/bg,nm/000,090/1,2", "001,002"),
     ],
 )
 def test_a_doubtful_tree_is_read_rightly_or_with_an_option_that_it_shows(tree, expected, suffix):

@@ -90,6 +90,8 @@ def test_files_are_never_overwritten_and_other_runs_and_stores_are_refused(gait,
 
 def test_reports_get_pictures_of_walks_and_faces(gait, walks, occluded, faces):
     (picture,) = illustrate(load_recogniser(gait), walks, range(29, 44)).values()
-    assert (picture.shape, picture.dtype) == ((6 * 66, 5 * 66, 3), np.uint8)
+    assert (picture.shape, picture.dtype) == ((26 + 6 * 66, 5 * 66, 3), np.uint8)
+    headings = np.split(picture[:26], 5, 1)
+    assert len({each.tobytes() for each in headings}) == 5 and all((each < 128).any() for each in headings)
     pictures = illustrate(load_recogniser(occluded), faces, range(9))
     assert [picture.shape[:2] for picture in pictures.values()] == [(3 * 66, 7 * 66), (3 * 66, 3 * 66)]
