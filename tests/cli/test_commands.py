@@ -54,10 +54,27 @@ def test_train_resume_and_evaluate(method, gaitfast, tmp_path):
     assert f"{result['rank1']['cross-view']:.1f}%" in out and "50.0%" in out and "12 of the 20" in out
 
 
+def test_embeddings_are_written_evaluated_submitted_and_compared(gaitfast, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    toy_store(tmp_path / "data", toy_walks(range(1, 5), ["01", "02"], ["000"]) + toy_walks([9], ["03"], ["000"]))
+    assert gaitfast("embed", "gei", "data", "a.npz")[:2] == (0, "Wrote 9 embeddings of the shape [4096] to a.npz\n")
+    options = ["--protocol", "grew", "--metric", "euclidean", "--no-report"]
+    code, out, _ = gaitfast("evaluate", "a.npz", *options, "--json")
+    assert code == 0 and list(json.loads(out)["rank1"]) == ["local"]
+    assert (tmp_path / "a-submission.csv").read_text().splitlines()[1].startswith("000,")
+    code, out, _ = gaitfast("compare", "gei", "a.npz", "data", *options)
+    assert code == 0 and "+0.0" in out and "Differences are from gei" in out
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
         ("evaluate nowhere data --protocol casia-a", "nowhere is not a run"),
+        ("evaluate nowhere.npz --protocol casia-a", "Can't read nowhere.npz"),
+        ("evaluate gei --protocol casia-a", "Name the store"),
+        ("evaluate gei data --protocol casia-a --view 00", "not STORE=MODEL"),
+        ("embed gei data out.npy", "must end in .npz"),
+        ("compare gei data --protocol casia-a", "at least two models"),
         ("train mvgsr nowhere run --protocol casia-a", "nowhere is not a prepared store"),
         ("train mvgsr data run --protocol casia-a --device cuda:99", "no device 'cuda:99'"),
         ("train mvgsr data run --protocol casia-a --set sigma=low", "sigma: must be a valid number"),

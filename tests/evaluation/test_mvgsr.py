@@ -4,10 +4,10 @@ import torch
 from torch.nn import functional as F
 
 from gaitfast.errors import GaitfastError
-from gaitfast.evaluation import load_recogniser
+from gaitfast.evaluation import embed, evaluate, load_recogniser
 from gaitfast.models.mvgsr import recogniser as mvgsr
 from gaitfast.models.mvgsr.fitting import fusion_weights
-from tests.toy import toy_run, toy_store
+from tests.toy import PROTOCOL, toy_run, toy_store, toy_walks
 
 RECIPES = {
     "whitened": {},
@@ -102,6 +102,19 @@ def test_a_stream_refuses_an_unknown_view_and_an_empty_walk(runs):
         recogniser.stream("side")
     with pytest.raises(GaitfastError, match="until a frame is pushed"):
         recogniser.stream().feature()
+
+
+def test_a_stores_views_are_taken_for_the_models_or_chosen(runs, tmp_path):
+    store = toy_store(tmp_path, toy_walks(range(20, 30), views=("000", "108")))
+    run, recogniser = runs["whitened"], load_recogniser(runs["whitened"], "cpu")
+    walk = torch.tensor(store.frames(1))[None] / 255
+    for views, view in (({"108": "000"}, "000"), ({"108": "090"}, "090"), ("auto", None)):
+        found = embed(run, store, views=views, device="cpu").embeddings[1]
+        np.testing.assert_allclose(found, recogniser.embed(walk, view)[0], rtol=1e-4, atol=1e-5)
+    assert set(evaluate(run, store, protocol=PROTOCOL, views="auto").probe_sets["same-view"].cells) == {"000", "108"}
+    for views, cause in ((None, "--view 108=000"), ({"90": "090"}, "no view 90"), ({"108": "90"}, "none for 90")):
+        with pytest.raises(GaitfastError, match=cause):
+            evaluate(run, store, protocol=PROTOCOL, views=views)
 
 
 def fitted(noise, evidence):

@@ -1,9 +1,11 @@
+from dataclasses import replace
+
 import cv2
 import numpy as np
 import pytest
 
 from gaitfast.errors import GaitfastError
-from gaitfast.evaluation import load_protocol, load_recogniser
+from gaitfast.evaluation import evaluate, load_protocol, load_recogniser
 from gaitfast.generation import rotate, rotation_errors
 from gaitfast.generation.illustrations import illustrate
 from tests.generation.faces import FACES, draw_face, face_run, face_store
@@ -29,6 +31,17 @@ def test_rotation_beats_the_mean_image_by_the_errors_of_the_written_pictures(cle
         assert found["error"] == pytest.approx(abs(written - truth).mean() / 127.5, abs=2e-3)
         assert found["mean_image_error"] == pytest.approx(abs(mean - truth).mean() / 127.5, abs=1e-5)
         assert found["error"] < 0.6 * found["mean_image_error"]
+
+
+def test_people_who_did_not_train_are_rotated(clean, faces, tmp_path):
+    protocol = replace(load_protocol("cmu-faces:unseen"), train=4)
+    run = toy_run("mvgsr", faces, tmp_path, {"virtual_subjects": 0}, protocol=protocol)
+    assert set(run.record.subjects) == {"p0", "p1", "p2", "p3"}
+    errors = evaluate(run, faces, protocol=protocol).rotation
+    assert {pose: each["images"] for pose, each in errors.items()} == {"left": 7, "right": 8}
+    neutral = replace(protocol, rotation=replace(protocol.rotation, conditions=["neutral-*"]))
+    with pytest.raises(GaitfastError, match="was trained on 2 of the subjects"):
+        evaluate(clean, faces, protocol=neutral)
 
 
 def test_a_file_is_rotated_as_in_a_store_and_its_view_is_found(clean, faces, tmp_path):

@@ -1,5 +1,6 @@
 """Drawn faces named like the CMU faces, toy walkers named like CASIA-B, and a folder for a manifest."""
 
+import pickle
 from functools import partial
 from itertools import product
 
@@ -38,6 +39,13 @@ def casia_b(path):
     toy.toy_store(path, toy.toy_walks(subjects, sorted(conditions), views), preprocessing=settings)
 
 
+def casia_b_pickles(path):
+    for subject, condition, view in product(range(73, 77), ("nm-01", "nm-05"), ("000", "090")):
+        pngs = (np.frombuffer(png, np.uint8) for _, png in silhouettes(subject, condition, view))
+        (folder := path / f"{subject:03d}/{condition}/{view}").mkdir(parents=True)
+        (folder / f"{view}.pkl").write_bytes(pickle.dumps(np.stack([cv2.imdecode(png, 0) for png in pngs])))
+
+
 def recordings(path):
     for subject, name in enumerate(("monday/take 1", "tuesday/take 7"), 1):
         (path / name).mkdir(parents=True)
@@ -49,5 +57,6 @@ STAND_INS = {
     "cmu-faces.tar.gz": cmu_faces,
     "stores/faces": partial(prepared, "cmu-faces"),
     "stores/casia-b": casia_b,
+    "CASIA-B-pkl": casia_b_pickles,
     "recordings": recordings,
 }
