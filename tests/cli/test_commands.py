@@ -56,8 +56,13 @@ def test_train_resume_and_evaluate(method, gaitfast, tmp_path):
 
 def test_embeddings_are_written_evaluated_submitted_and_compared(gaitfast, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    toy_store(tmp_path / "data", toy_walks(range(1, 5), ["01", "02"], ["000"]) + toy_walks([9], ["03"], ["000"]))
-    assert gaitfast("embed", "gei", "data", "a.npz")[:2] == (0, "Wrote 9 embeddings of the shape [4096] to a.npz\n")
+    toy_store(
+        tmp_path / "data", toy_walks(range(1, 5), ["01", "02"], ["000"]) + toy_walks([9], ["03"], ["000"])
+    )
+    assert gaitfast("embed", "gei", "data", "a.npz")[:2] == (
+        0,
+        "Wrote 9 embeddings of the shape [4096] to a.npz\n",
+    )
     options = ["--protocol", "grew", "--metric", "euclidean", "--no-report"]
     code, out, _ = gaitfast("evaluate", "a.npz", *options, "--json")
     assert code == 0 and list(json.loads(out)["rank1"]) == ["local"]

@@ -111,8 +111,15 @@ def test_a_stores_views_are_taken_for_the_models_or_chosen(runs, tmp_path):
     for views, view in (({"108": "000"}, "000"), ({"108": "090"}, "090"), ("auto", None)):
         found = embed(run, store, views=views, device="cpu").embeddings[1]
         np.testing.assert_allclose(found, recogniser.embed(walk, view)[0], rtol=1e-4, atol=1e-5)
-    assert set(evaluate(run, store, protocol=PROTOCOL, views="auto").probe_sets["same-view"].cells) == {"000", "108"}
-    for views, cause in ((None, "--view 108=000"), ({"90": "090"}, "no view 90"), ({"108": "90"}, "none for 90")):
+    assert set(evaluate(run, store, protocol=PROTOCOL, views="auto").probe_sets["same-view"].cells) == {
+        "000",
+        "108",
+    }
+    for views, cause in (
+        (None, "--view 108=000"),
+        ({"90": "090"}, "no view 90"),
+        ({"108": "90"}, "none for 90"),
+    ):
         with pytest.raises(GaitfastError, match=cause):
             evaluate(run, store, protocol=PROTOCOL, views=views)
 
