@@ -107,4 +107,7 @@ def test_reports_get_pictures_of_walks_and_faces(gait, walks, occluded, faces):
     headings = np.split(picture[:26], 5, 1)
     assert len({each.tobytes() for each in headings}) == 5 and all((each < 128).any() for each in headings)
     pictures = illustrate(load_recogniser(occluded), faces, range(9))
-    assert [picture.shape[:2] for picture in pictures.values()] == [(3 * 66, 7 * 66), (3 * 66, 3 * 66)]
+    assert [picture.shape[:2] for picture in pictures.values()] == [
+        (26 + 3 * 66, 7 * 66),
+        (26 + 3 * 66, 3 * 66),
+    ]
