@@ -224,11 +224,11 @@ def embed(
         recogniser = model.recogniser(
             store, chosen or None, walk_device(model, device, own_device), precision, views
         )
-        known = model.run and model.run.record.subjects | model.run.record.validation
+        known = model.run.record.subjects | model.run.record.validation if model.run else {}
         embeddings = Embeddings.of(
             describe_all(recogniser, store, indices, progress),
             [store.walks[index] for index in indices],
-            found_by_content(model.run, store, known) if model.run and known else (),
+            found_by_content(model.run, store, known) if model.run else (),
         )
         if file is not None:
             distributed.on_first(lambda: embeddings.save(file))

@@ -104,6 +104,14 @@ def test_a_runs_file_gives_its_figures_and_knows_who_trained(store, run, tmp_pat
         evaluate(tmp_path / "run.npz", protocol=replace(PROTOCOL, train=2))
 
 
+def test_the_bundled_models_report_stays_out_of_the_package(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    settings = gaitfast.Run("pretrained").record.preprocessing
+    store = toy_store(tmp_path / "data", toy_walks(range(1, 4), views=["090"]), preprocessing=settings)
+    report = write_report(evaluate("pretrained", store, protocol=replace(PROTOCOL, train=1)))
+    assert report.resolve().parent == tmp_path and "The bundled model" in report.read_text()
+
+
 def test_labels_may_be_numbers_text_or_bytes(tmp_path, arrays):
     texts = {key: np.char.zfill(arrays[key].astype(str), 3) for key in ("labels", "views")}
     expected = scored(tmp_path, arrays, **texts)

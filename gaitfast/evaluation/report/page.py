@@ -42,7 +42,7 @@ def write_report(evaluation: Evaluation | Comparison, path: PathLike | None = No
     if path is None:
         name = file_name("report", evaluation.protocol) + ".html"
         elsewhere = Path(file_name(owner, name))
-        for place in [run.path / name, elsewhere] if run else [elsewhere]:
+        for place in [run.path / name, elsewhere] if run and not run.is_bundled else [elsewhere]:
             with suppress(GaitfastError, OSError):
                 write_result(place, page, OPENING)
                 return place
@@ -116,7 +116,12 @@ def _of_the_run(evaluation: Evaluation) -> dict[str, Any]:
     if (grid := recogniser.swap_grid(sources.store, walks or sources.test)) is not None:
         drawn[SWAP_CAPTION] = grid
     return {
-        "run": {"name": run.path.resolve().name, "record": run.record, "settings": vars(run.record.settings)},
+        "run": {
+            "name": run.path.resolve().name,
+            "is_bundled": run.is_bundled,
+            "record": run.record,
+            "settings": vars(run.record.settings),
+        },
         "training": plots.training_plots(run.history()),
         "illustrations": {caption: (plots.png(image), image.shape[1]) for caption, image in drawn.items()},
     }

@@ -85,8 +85,10 @@ class MvgsrRecogniser(Recogniser, ViewGenerator):
             raise GaitfastError(
                 "MvGSR finds an embedding by iteration, which has no gradient. Detach the walks."
             )
-        geis = observe(clips.mean(1), WHOLE.to(clips.device), self.settings).images
-        return self._describe_likeliest(geis, self._candidates(view))
+        views, features = self._candidates(view), []
+        for gei in observe(clips.mean(1), WHOLE.to(clips.device), self.settings).images.split(1):
+            features.append(self.describe_images(gei, self.likeliest_view(gei, views)))
+        return torch.cat(features)
 
     def stream(self, view: str | None = None) -> FeatureStream:
         self._candidates(view)
@@ -107,8 +109,10 @@ class MvgsrRecogniser(Recogniser, ViewGenerator):
 
     def describe_images(self, images: Tensor, view: int) -> Tensor:
         """The features of one view's images [B, C, 64, 64]."""
-        z, space = infer_latents(self.model, images, view), self.model.space
-        return z if space is None else z - space.offsets[view]
+        return self._without_offset(infer_latents(self.model, images, view), view)
+
+    def _without_offset(self, z: Tensor, view: int | Tensor) -> Tensor:
+        return z if self.model.space is None else z - self.model.space.offsets[view]
 
     def _candidates(self, view: str | None) -> list[int]:
         if self.settings.faces:
@@ -172,17 +176,13 @@ class MvgsrRecogniser(Recogniser, ViewGenerator):
         (images,) = read_examples(store, np.array(indices)[:, None], self.model.settings, "none").images
         if (view := self._own_view(store.walks[indices[0]])) != LIKELIEST:
             return self.describe_images(images, self.views.index(view))
-        return self._describe_likeliest(images, range(len(self.views)))
+        images = images.to(self.device)
+        latents = torch.stack([infer_latents(self.model, images, each) for each in range(len(self.views))])
+        best = torch.stack([self.model.energy(z, images, each) for each, z in enumerate(latents)]).argmin(0)
+        return self._without_offset(latents[best, torch.arange(len(images), device=self.device)], best)
 
     def _own_view(self, walk: Walk) -> str:
         return self.assumed.get(walk.view, walk.view)
-
-    def _describe_likeliest(self, images: Tensor, views: Sequence[int]) -> Tensor:
-        chosen = torch.tensor([self.likeliest_view(image, views) for image in images.split(1)])
-        features = self.model.mean_latent.new_empty(len(images), self.model.settings.latent_size)
-        for view in chosen.unique().tolist():
-            features[chosen == view] = self.describe_images(images[chosen == view], view).to(features.dtype)
-        return features
 
 
 class _MaskSum(FeatureStream):
