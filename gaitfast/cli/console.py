@@ -42,9 +42,10 @@ def progress_bars() -> Iterator[Progress]:
     tasks: dict[str, bars.TaskID] = {}
 
     def progress(stage: str, done: int, total: int | None) -> None:
-        if stage not in tasks:
-            tasks[stage] = display.add_task(stage, completed=done, total=total)
-        display.update(tasks[stage], completed=done, total=total)
+        name = stage.partition(": ")[0]
+        if name not in tasks:
+            tasks[name] = display.add_task(stage, completed=done, total=total)
+        display.update(tasks[name], description=stage, completed=done, total=total)
 
     with display:
         yield progress

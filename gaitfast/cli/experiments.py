@@ -16,6 +16,7 @@ TensorBoard = Annotated[
 
 
 def train(
+    context: typer.Context,
     method: Annotated[str, typer.Argument(metavar="METHOD", help="gaitnet or mvgsr.")],
     data: options.Data,
     run: NewRun,
@@ -31,6 +32,13 @@ def train(
     seed: options.Seed = 0,
     steps: options.Steps = None,
     checkpoint_every: CheckpointEvery = 100,
+    validate_every: Annotated[
+        int | None,
+        typer.Option(
+            help="Steps between measurements of the validation rank-1; 0 for none.",
+            show_default="2 to 20 in all",
+        ),
+    ] = None,
     device: options.Device = "auto",
     precision: options.Precision = "float32",
     occlusion: Annotated[
@@ -38,11 +46,12 @@ def train(
         typer.Option(metavar="PATTERN", help="For mvgsr: learn from images hidden by R0.5, R0.9 or B20."),
     ] = None,
     assignments: options.Assignments = None,
+    config: options.Config = None,
     tensorboard: TensorBoard = False,
 ) -> None:
-    """Train a model. The same command again resumes from the last checkpoint."""
+    """Train a model. The same command again resumes it, and a larger --steps trains it on."""
     settings = options.chosen_settings(
-        assignments, seed=seed, steps=steps, precision=precision, occlusion=occlusion
+        context, config, assignments, "seed", "steps", "precision", "occlusion"
     )
 
     from gaitfast import training
@@ -56,6 +65,7 @@ def train(
             recipe=recipe,
             settings=settings,
             init=init,
+            validate_every=validate_every,
             checkpoint_every=checkpoint_every,
             device=device,
             tensorboard=tensorboard,
@@ -65,6 +75,7 @@ def train(
 
 
 def pretrain(
+    context: typer.Context,
     method: Annotated[str, typer.Argument(metavar="METHOD", help="gaitnet.")],
     run: NewRun,
     seed: options.Seed = 0,
@@ -73,10 +84,11 @@ def pretrain(
     device: options.Device = "auto",
     precision: options.Precision = "float32",
     assignments: options.Assignments = None,
+    config: options.Config = None,
     tensorboard: TensorBoard = False,
 ) -> None:
     """Train a model on synthetic walkers, as the bundled one was. The same command again resumes."""
-    settings = options.chosen_settings(assignments, seed=seed, steps=steps, precision=precision)
+    settings = options.chosen_settings(context, config, assignments, "seed", "steps", "precision")
 
     from gaitfast import training
 
@@ -94,6 +106,7 @@ def pretrain(
 
 
 def reproduce(
+    context: typer.Context,
     table: Annotated[
         str,
         typer.Argument(
@@ -107,6 +120,7 @@ def reproduce(
     seed: options.Seed = 0,
     steps: options.Steps = None,
     assignments: options.Assignments = None,
+    config: options.Config = None,
     video: Annotated[
         Path | None, typer.Option(metavar="PATH", help="For gaitnet-7: the video to time pre-processing on.")
     ] = None,
@@ -115,7 +129,7 @@ def reproduce(
     precision: options.Precision = "float32",
 ) -> None:
     """Train and evaluate the models of a paper's table, and print it. The same command again resumes."""
-    settings = options.chosen_settings(assignments, seed=seed, steps=steps, precision=precision)
+    settings = options.chosen_settings(context, config, assignments, "seed", "steps", "precision")
 
     from gaitfast import papers
 

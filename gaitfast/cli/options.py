@@ -5,6 +5,8 @@ from typing import Annotated, Literal
 
 import typer
 
+from gaitfast.core.files import read_toml
+
 Data = Annotated[Path, typer.Argument(metavar="DATA", help="A store made by `gaitfast prepare`.")]
 Protocol = Annotated[
     str, typer.Option(metavar="NAME", help="Such as casia-b or all; or a TOML or JSON file.")
@@ -24,14 +26,26 @@ Assignments = Annotated[
 ]
 
 
-def chosen_settings(assignments: list[str] | None, **own_options: object) -> dict[str, object]:
-    """The settings of `--set`, and those with options of their own that aren't None."""
-    settings = {name: value for name, value in own_options.items() if value is not None}
+Config = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE.toml", help="Settings as NAME = VALUE lines. Options override them."),
+]
+
+
+def chosen_settings(
+    context: typer.Context, config: Path | None, assignments: list[str] | None, *own_options: str
+) -> dict[str, object]:
+    """The settings of `--config`, then of `--set` and of those with options of their own that were given."""
+    settings = {
+        name: context.params[name]
+        for name in own_options
+        if getattr(context.get_parameter_source(name), "name", None) == "COMMANDLINE"
+    }
     for assignment in assignments or []:
         name, equals, value = assignment.partition("=")
         if not equals:
             raise typer.BadParameter(f"'{assignment}' is not NAME=VALUE", param_hint="--set")
-        if name in settings.keys() & own_options.keys():
+        if name in own_options and context.params[name] is not None:
             raise typer.BadParameter(f"use --{name}", param_hint="--set")
         settings[name] = value
-    return settings
+    return (read_toml(config) if config else {}) | settings

@@ -4,6 +4,7 @@ import errno
 import json
 import os
 import re
+import tomllib
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,6 +16,7 @@ from gaitfast.errors import GaitfastError
 PathLike = str | os.PathLike[str]
 
 PARTIAL_SUFFIX = ".partial"
+_MOST_TOML_BYTES = 64 << 20
 
 
 def refuse_existing(path: Path, *, folder: bool = False) -> None:
@@ -72,6 +74,14 @@ def sync_folder(path: Path) -> None:
 def check_size(path: Path, most_bytes: int) -> None:
     if (size := path.stat().st_size) > most_bytes:
         raise GaitfastError(f"{path} has {size:,} bytes, over the limit of {most_bytes >> 20:,} MiB.")
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    check_size(path, _MOST_TOML_BYTES)
+    try:
+        return tomllib.loads(path.read_text("utf-8-sig"))
+    except (ValueError, RecursionError) as error:
+        raise GaitfastError(f"{path} is not TOML in UTF-8: {error}.") from error
 
 
 def contents_checksum(contents: dict[str, Any]) -> int:

@@ -1,4 +1,7 @@
-"""How long jobs report: `progress(stage, done, total)`. A total that isn't known yet is None."""
+"""How long jobs report: `progress(stage, done, total)`. A total that isn't known yet is None.
+
+A stage's name may be followed by a colon and a remark, which changes as the stage goes on.
+"""
 
 from collections.abc import Callable
 

@@ -32,8 +32,10 @@ from gaitfast.models.views import ViewGenerator
 from gaitfast.protocols.protocol import Protocol, load_protocol
 from gaitfast.protocols.trials import unlabelled_probes
 from gaitfast.runs import Run, load_recogniser
+from gaitfast.runs.checkpoint import Checkpoint
 from gaitfast.runs.leaks import found_by_content, refuse_shared_walks
 from gaitfast.runs.run import RECORD_FILE
+from gaitfast.runs.unfinished import unfinished_recogniser
 
 Function = Callable[[Tensor], Any]
 Source = PathLike | Function | Embeddings | Mapping[str, Any]
@@ -47,11 +49,13 @@ class Model:
         name: what tables and CSV rows call it.
         source: a baseline is its name.
         path: of a file of embeddings.
+        checkpoint: of a run that hasn't finished.
     """
 
     name: str
     source: Run | str | Function | Embeddings
     path: Path | None = None
+    checkpoint: Checkpoint | None = None
 
     @classmethod
     def open(cls, source: Source) -> "Model":
@@ -70,6 +74,8 @@ class Model:
         if is_baseline(source):
             return cls(str(source), str(source))
         run = source if isinstance(source, Run) else Run(source)
+        if not run.model_file.exists() and (checkpoint := run.load_checkpoint()):
+            return cls(f"{run.path.resolve().name}@{checkpoint.step}", run, checkpoint=checkpoint)
         return cls(run.path.resolve().name, run)
 
     @property
@@ -104,8 +110,12 @@ class Model:
         if not isinstance(self.source, Run):
             assert callable(self.source)
             return FunctionRecogniser(self.source, device, precision)
+        if self.checkpoint:
+            context = store, protocol or load_protocol("all"), device, precision
+            recogniser = unfinished_recogniser(self.source, self.checkpoint, *context)
         with distributed.together():
-            recogniser = load_recogniser(self.source, device, precision)
+            if not self.checkpoint:
+                recogniser = load_recogniser(self.source, device, precision)
             if isinstance(recogniser, ViewGenerator) and views:
                 recogniser.assume_views(views, {walk.view for walk in store.walks})
         return recogniser

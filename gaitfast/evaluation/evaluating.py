@@ -49,7 +49,7 @@ def evaluate(
     Under `torchrun` the ranks share the work, and each gets the whole result.
 
     Args:
-        run: a finished run; the baseline "gei" or "gei-lda"; a function from one whole walk, float32
+        run: a run, finished or not; the baseline "gei" or "gei-lda"; a function from one whole walk, float32
             `[T, C, 64, 64]` in [0, 1], to `[D]` or `[D, parts]`; or embeddings, as an .npz file or a mapping.
         data: a store, prepared like the one that trained the run. Embeddings need none.
         protocol: a built-in protocol's name, a TOML file or a JSON split.
@@ -101,11 +101,15 @@ def evaluate_model(
             describe = partial(_look_up, torch.from_numpy(table).to(place), needed)
         if metric:
             scorer, describe = _by_distance(table, range(len(needed)), needed, metric, sources.device)
+    if run and model.checkpoint:
+        step, steps = model.checkpoint.step, run.record.settings.steps
+        notes.append(f"The run is unfinished: these figures are of its checkpoint at step {step} of {steps}.")
     result = Evaluation(
         method=run.record.method if run else model.name,
         protocol=sources.protocol.name,
         run=model.name,
         seed=run.record.settings.seed if run else None,
+        unfinished_at=model.checkpoint.step if model.checkpoint else None,
         metric=metric,
         partial=False,
         notes=notes,

@@ -47,6 +47,7 @@ class Evaluation:
     protocol: str
     run: str  # the name of the run, baseline, function or file
     seed: int | None = None
+    unfinished_at: int | None = None  # the step of the checkpoint, if the run hadn't finished
     metric: str | None = None  # None is the method's own score
     probe_sets: dict[str, Figure] = field(default_factory=dict)
     parts: dict[str, dict[str, float]] = field(default_factory=dict)  # rank-1 by each of the other scores

@@ -1,7 +1,8 @@
 """What the shared loop needs from a method."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any, cast
@@ -91,6 +92,27 @@ class Trainer[Network: nn.Module](nn.Module, ABC):
 
     def fit(self, done: int) -> None:
         """Fits what gradients don't. The weights have been found healthy."""
+
+    def fit_unless_fitted(self, done: int) -> None:
+        """What the end of training would fit, after this count of steps."""
+        if self.fitting_steps and done not in self.fitting_steps:
+            self.fit(done)
+
+    @contextmanager
+    def as_if_finished(self, done: int) -> Iterator[Network]:
+        """The model, fitted and in eval mode. Training then goes on as if this had not happened."""
+        modes = {module: module.training for module in self.model.modules()}
+        state = {name: tensor.clone() for name, tensor in self.model.state_dict().items()}
+        try:
+            self.fit_unless_fitted(done)
+            yield self.model.eval()
+        finally:
+            self.model.load_state_dict(state)
+            for module, mode in modes.items():
+                module.training = mode
+
+    def keep_first_plan(self, steps: int) -> None:
+        """Called on resuming, with the run's first length. It may have been made longer since."""
 
     def random(self, step: int) -> np.random.Generator:
         return np.random.default_rng([self.settings.seed, step])

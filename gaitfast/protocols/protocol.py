@@ -2,12 +2,11 @@
 
 import json
 import random
-import tomllib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from gaitfast.core.files import PathLike
+from gaitfast.core.files import PathLike, read_toml
 from gaitfast.core.schema import NOT_EMPTY, PositiveInt, Schema, validate
 from gaitfast.data import Walk
 from gaitfast.errors import GaitfastError
@@ -212,7 +211,7 @@ def load_protocol(source: PathLike | Protocol, data: PathLike | None = None) -> 
     file, variant = _locate(str(source))
     values = {
         "name": file.stem,
-        **(_read_split(file) if file.suffix.lower() == ".json" else _read_toml(file)),
+        **(_read_split(file) if file.suffix.lower() == ".json" else read_toml(file)),
     }
     variants = values.pop("variants", {})
     if variant is not None:
@@ -234,13 +233,6 @@ def _locate(source: str) -> tuple[Path, str | None]:
     raise GaitfastError(
         f"No protocol '{source}'. Give {', '.join(built_in)}, or the path of a TOML file or of a JSON split."
     )
-
-
-def _read_toml(file: Path) -> dict[str, Any]:
-    try:
-        return tomllib.loads(file.read_text("utf-8-sig"))
-    except (ValueError, RecursionError) as error:
-        raise GaitfastError(f"{file} is not TOML in UTF-8: {error}.") from error
 
 
 class _Split(Schema):

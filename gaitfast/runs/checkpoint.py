@@ -14,10 +14,25 @@ from gaitfast.errors import GaitfastError
 from gaitfast.runs.tensors import load_tensors, save_tensors
 
 HISTORY_PREFIX = "history."
+TABLES = {"validation": torch.float64, "earlier_lengths": torch.int64}  # of History, as rows (step, value)
 
 
 class History(dict[str, "array[float]"]):
-    """Each loss at the latest steps: all of them, unless the run began before losses were kept."""
+    """Each loss at the latest steps: all of them, unless the run began before losses were kept.
+
+    Attributes:
+        validation: the rank-1 after some counts of steps.
+        earlier_lengths: for each count of steps at which the run was made longer, its length until then.
+    """
+
+    def __init__(self, losses: Mapping[str, "array[float]"] | None = None) -> None:
+        super().__init__(losses or {})
+        self.validation: dict[int, float] = {}
+        self.earlier_lengths: dict[int, int] = {}
+
+    def length_at(self, step: int, latest: int) -> int:
+        """The length of the run whose schedule gave this step, counted from 0, its learning rate."""
+        return next((length for until, length in self.earlier_lengths.items() if step < until), latest)
 
     def append(self, losses: Mapping[str, float]) -> None:
         for name, value in losses.items():
@@ -32,7 +47,9 @@ class Checkpoint:
 
     def save(self, path: Path) -> None:
         losses = {HISTORY_PREFIX + name: torch.from_numpy(np.array(v)) for name, v in self.history.items()}
-        save_tensors(path, {**self.state, **losses, "step": torch.tensor(self.step)})
+        rows = {name: [*getattr(self.history, name).items()] for name in TABLES}
+        tables = {name: torch.tensor(rows[name], dtype=dtype) for name, dtype in TABLES.items() if rows[name]}
+        save_tensors(path, {**self.state, **losses, **tables, "step": torch.tensor(self.step)})
 
     @classmethod
     def load(cls, path: Path, steps: int) -> Self:
@@ -40,15 +57,21 @@ class Checkpoint:
         state = load_tensors(path)
         step = state.pop("step", torch.tensor(0))
         losses = {name: state.pop(name) for name in sorted(state) if name.startswith(HISTORY_PREFIX)}
+        tables = {name: state.pop(name) for name in TABLES if name in state}
         if not (
             (step.dtype, step.dim()) == (torch.int64, 0)
             and 0 < step <= steps
             and all(v.dtype == torch.float32 and v.dim() == 1 and len(v) <= step for v in losses.values())
             and len({len(values) for values in losses.values()}) <= 1
+            and all(v.dtype == TABLES[name] and v.shape[1:] == (2,) for name, v in tables.items())
         ):
             raise GaitfastError(f"{path} doesn't belong to this run.")
-        history = {name.removeprefix(HISTORY_PREFIX): array("f", v.tolist()) for name, v in losses.items()}
-        return cls(int(step), state, History(history))
+        history = History(
+            {name.removeprefix(HISTORY_PREFIX): array("f", v.tolist()) for name, v in losses.items()}
+        )
+        for name, table in tables.items():
+            setattr(history, name, {int(at): value for at, value in table.tolist()})
+        return cls(int(step), state, history)
 
     def loss_table(self) -> dict[str, np.ndarray]:
         """`step`, counted from 1, and each loss."""

@@ -2,11 +2,13 @@
 
 import hashlib
 import json
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -28,11 +30,13 @@ from gaitfast.data import Store
 from gaitfast.errors import GaitfastError
 from gaitfast.imaging.align import preprocessing
 from gaitfast.models.settings import Recipe
-from gaitfast.models.trainer import layout
+from gaitfast.models.trainer import Trainer, layout
 from gaitfast.runs import bundled
 from gaitfast.runs.checkpoint import Checkpoint
 from gaitfast.runs.record import SEEN, Record, Start, read_record
 from gaitfast.runs.tensors import load_tensors
+
+logger = logging.getLogger(__name__)
 
 FORMAT = "gaitfast-run"
 VERSION = 4
@@ -111,6 +115,19 @@ class Run:
         checkpoint = self.load_checkpoint()
         return checkpoint.loss_table() if checkpoint else {}
 
+    def validation(self) -> dict[int, float]:
+        """The validation subjects' rank-1, in percent, after each count of steps at which it was measured."""
+        checkpoint = self.load_checkpoint()
+        return checkpoint.history.validation if checkpoint else {}
+
+    def restore(self, trainer: Trainer, checkpoint: Checkpoint) -> None:
+        """Gives a trainer the state in one of this run's checkpoints."""
+        try:
+            trainer.restore(checkpoint.state)
+        except (KeyError, ValueError, IndexError, RuntimeError) as error:
+            raise GaitfastError(f"{self.checkpoint_file} doesn't belong to this run.") from error
+        trainer.keep_first_plan(checkpoint.history.length_at(0, self.record.settings.steps))
+
     def check_store(self, store: Store) -> None:
         """Refuses frames that weren't made as the training frames were.
 
@@ -142,7 +159,7 @@ def older_settings(path: Path, method: str, recipe: Recipe) -> dict[str, object]
 
 @contextmanager
 def claim_run(path: Path, record: Record) -> Iterator[Run]:
-    """Starts a run, or reopens one with the same record, and keeps other processes out of it.
+    """Starts a run, or reopens one with the same record or fewer steps, and keeps other processes out of it.
 
     A new run that fails before its first checkpoint leaves the folder free for other settings.
     """
@@ -150,19 +167,56 @@ def claim_run(path: Path, record: Record) -> Iterator[Run]:
         raise GaitfastError(f"{path} is a part of gaitfast. Train in a new folder, with --init pretrained.")
     with _locked(path):
         if is_new := not (path / RECORD_FILE).exists():
-            _write_record(path, record)
+            _write_record(path, asdict(record), VERSION)
         run = Run(path)
-        if differences := run.record.differences(record):
+        steps, earlier = record.settings.steps, run.record.settings.steps
+        as_begun = replace(record, settings=replace(record.settings, steps=min(steps, earlier)))
+        if differences := run.record.differences(as_begun):
             raise GaitfastError(
                 f"{path} holds a run with other settings, in which {'; '.join(differences)}. "
                 "Repeat its settings to resume it, or choose another folder."
             )
+        if steps > earlier:
+            run = _lengthen(run, steps)
         try:
             yield run
         except GaitfastError:
             if is_new and not run.checkpoint_file.exists():
                 (path / RECORD_FILE).unlink(missing_ok=True)
             raise
+
+
+def _lengthen(run: Run, steps: int) -> Run:
+    """Makes it an unfinished run of more steps. After a crash, either command takes it up again."""
+    checkpoint, earlier = run.load_checkpoint(), run.record.settings.steps
+    if run.model_file.exists() and not checkpoint:
+        raise GaitfastError(
+            f"{run.path} has no {run.checkpoint_file.name} to go on from. To start from its weights, train "
+            f"in a new folder with --init {run.path}."
+        )
+    if checkpoint:
+        checkpoint.history.earlier_lengths.setdefault(checkpoint.step, earlier)
+        checkpoint.save(run.checkpoint_file)
+    # Galleries need the very model that made them, so the finished one stays, as a run of its own.
+    kept, record_file = run.path / f"steps-{earlier}", run.path / RECORD_FILE
+    results = [*run.path.glob("calibration*.safetensors"), *run.path.glob("report-*.html"), run.model_file]
+    if run.model_file.exists():
+        with writing(kept):
+            kept.mkdir(exist_ok=True)
+            write_atomically(kept / RECORD_FILE, record_file.read_bytes())
+            for file in results:
+                file.replace(kept / file.name)
+            sync_folder(kept)
+        logger.info("The model of %d steps is kept in %s, for the galleries that it made.", earlier, kept)
+    # The file keeps its version, and with it the settings that the version implies.
+    contents = json.loads(record_file.read_bytes())
+    contents["settings"]["steps"] = steps
+    _write_record(
+        run.path,
+        {key: contents[key] for key in contents if key not in ("format", "version", "crc32")},
+        run.version,
+    )
+    return Run(run.path)
 
 
 @contextmanager
@@ -183,9 +237,8 @@ def _locked(path: Path) -> Iterator[None]:
         yield
 
 
-def _write_record(path: Path, record: Record) -> None:
-    fields = asdict(record)
-    contents = {"format": FORMAT, "version": VERSION, "crc32": contents_checksum(fields), **fields}
+def _write_record(path: Path, fields: dict[str, Any], version: int) -> None:
+    contents = {"format": FORMAT, "version": version, "crc32": contents_checksum(fields), **fields}
     text = json.dumps(contents, indent=2).encode() + b"\n"
     if len(text) > MOST_RECORD_BYTES:
         raise GaitfastError(f"A run's record can't list so many walks in {MOST_RECORD_BYTES >> 20} MiB.")

@@ -31,6 +31,7 @@ from gaitfast.runs.run import claim_run, older_settings
 from gaitfast.training.events import EventLog
 from gaitfast.training.loop import Loop
 from gaitfast.training.starts import choose_start, recorded_init
+from gaitfast.training.validation import Validation
 
 logger = logging.getLogger(__name__)
 
@@ -47,13 +48,15 @@ def train(
     settings: Mapping[str, object] | Settings | None = None,
     init: PathLike | None = None,
     checkpoint_every: int = 100,
+    validate_every: int | None = None,
     device: str | torch.device = "auto",
     tensorboard: bool = False,
     progress: Progress = silent,
 ) -> Run:
     """Trains on the protocol's training subjects and writes `model.safetensors` in the folder `run`.
 
-    The same call again resumes from the last checkpoint. With other settings or data it is refused.
+    The same call again resumes from the last checkpoint. With more `steps` it trains a finished run on. With
+    other settings or data it is refused.
     Ctrl-C and SIGTERM save a checkpoint first. Under `torchrun` every rank makes the same call.
 
     Args:
@@ -66,6 +69,8 @@ def train(
         init: the model to start from: "pretrained", another run, or "none" for random weights. By default,
             the default recipe starts from "pretrained" where that fits the settings and the store.
         checkpoint_every: the number of steps between checkpoints.
+        validate_every: the number of steps between measurements of the validation subjects' rank-1, or 0 for
+            none. By default there are 2 to 20.
         device: "cpu", "cuda" or "cuda:N". "auto" is a GPU when there is one.
         tensorboard: whether to write each step's losses into the folder for TensorBoard.
         progress: called with a stage's name, the work done and the total.
@@ -81,9 +86,12 @@ def train(
             found, store = find_method(method), Store(data)
             start, settings = choose_start(found, store, recipe, settings, init)
             record, split = plan_run(found, store, load_protocol(protocol), recipe, settings, start)
+            if (validate_every or 0) < 0:
+                raise GaitfastError(f"validate_every must be at least 0, not {validate_every}.")
+            validation = Validation(record, split, validate_every) if split.validation else None
         make_trainer = partial(build_trainer, record, split, device, start)
         with trained_run(
-            folder, record, make_trainer, checkpoint_every, device, tensorboard, progress
+            folder, record, make_trainer, checkpoint_every, device, tensorboard, progress, validation
         ) as done:
             distributed.on_first(lambda: calibrate_run(done, store, split.validation, split.training, device))
     return done
@@ -98,6 +106,7 @@ def trained_run(
     device: torch.device,
     tensorboard: bool,
     progress: Progress,
+    validation: Validation | None = None,
 ) -> Iterator[Run]:
     """Claims the folder, and trains whatever is left. The folder stays claimed within the block."""
     with distributed.together():
@@ -105,13 +114,13 @@ def trained_run(
             raise GaitfastError(f"checkpoint_every must be at least 1, not {checkpoint_every}.")
         if tensorboard:
             require("tensorboard", "tensorboard")
-    _check_ranks_agree(record, checkpoint_every)
+    _check_ranks_agree(record, checkpoint_every, validation.steps if validation else set())
     with ExitStack() as held:
         claimed = distributed.on_first(lambda: held.enter_context(claim_run(folder, record)))
         with distributed.together():
             events = EventLog(claimed) if tensorboard and distributed.rank() == 0 else None
         if not distributed.on_first(lambda: _is_complete(claimed)):
-            Loop(make_trainer(), claimed, checkpoint_every, events).train(device, progress)
+            Loop(make_trainer(), claimed, checkpoint_every, events, validation).train(device, progress)
         yield claimed
 
 
@@ -164,12 +173,16 @@ def _hold_out(
     )
 
 
-def _check_ranks_agree(record: Record, checkpoint_every: int) -> None:
-    (first, first_interval), *others = distributed.gather((record, checkpoint_every))
-    for rank, (other, interval) in enumerate(others, 1):
+def _check_ranks_agree(record: Record, checkpoint_every: int, validated: set[int]) -> None:
+    (first, first_interval, first_validated), *others = distributed.gather(
+        (record, checkpoint_every, validated)
+    )
+    for rank, (other, interval, steps) in enumerate(others, 1):
         differences = other.differences(first)
         if interval != first_interval:
             differences.append(f"checkpoint_every is {interval}, not {first_interval}")
+        if steps != first_validated and not differences:
+            differences.append("validate_every is different")
         if differences:
             raise GaitfastError(
                 f"Rank {rank} differs from rank 0: {'; '.join(differences)}. "

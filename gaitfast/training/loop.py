@@ -21,6 +21,7 @@ from gaitfast.runs.checkpoint import Checkpoint, History
 from gaitfast.runs.tensors import save_tensors
 from gaitfast.training.events import EventLog
 from gaitfast.training.loader import prefetch
+from gaitfast.training.validation import Validation
 
 logger = logging.getLogger(__name__)
 
@@ -30,9 +31,16 @@ CHECK_EVERY = 20  # reading the losses waits for a GPU, so they are read in bunc
 class Loop:
     """Every rank runs one, and they decide alike. Only rank 0 touches the run's folder."""
 
-    def __init__(self, trainer: Trainer, run: Run, checkpoint_every: int, events: EventLog | None) -> None:
+    def __init__(
+        self,
+        trainer: Trainer,
+        run: Run,
+        checkpoint_every: int,
+        events: EventLog | None,
+        validation: Validation | None,
+    ) -> None:
         self.trainer, self.run, self.checkpoint_every, self.events = trainer, run, checkpoint_every, events
-        self.settings = run.record.settings
+        self.validation, self.settings = validation, run.record.settings
         self.done = self.saved = 0  # counts of steps
         self.history = History()
         self.unread: dict[int, dict[str, Tensor]] = {}
@@ -40,13 +48,13 @@ class Loop:
     def train(self, device: torch.device, progress: Progress) -> None:
         """Goes from the run's checkpoint, if it has one, to the last step, and writes the model."""
         self._resume()
-        stage, steps = f"Training {self.run.record.method}", self.settings.steps
+        steps = self.settings.steps
         progress = progress if distributed.rank() == 0 else silent
         batches = prefetch(self.trainer.batch, range(self.done, steps), device)
         with closing(batches), deferred_signals() as pending:
             while self.done < steps:
                 with distributed.together():
-                    progress(stage, self.done, steps)
+                    progress(self._stage(), self.done, steps)
                     batch = next(batches)
                 self._step(batch)
                 if stop := distributed.highest(pending.signal):
@@ -56,17 +64,18 @@ class Loop:
                 if stop:
                     return  # leaving the block acts on the signal
             with distributed.together():
-                progress(stage, steps, steps)
+                progress(self._stage(), steps, steps)
             distributed.on_first(lambda: save_tensors(self.run.model_file, self.trainer.model.state_dict()))
+
+    def _stage(self) -> str:
+        latest = [f": validation rank-1 {rank1:.1f}%" for rank1 in self.history.validation.values()][-1:]
+        return "".join([f"Training {self.run.record.method}", *latest])
 
     def _resume(self) -> None:
         checkpoint = distributed.on_first(self.run.load_checkpoint)
         if checkpoint is None:
             return
-        try:
-            self.trainer.restore(checkpoint.state)
-        except (KeyError, ValueError, IndexError, RuntimeError) as error:
-            raise GaitfastError(f"{self.run.checkpoint_file} doesn't belong to this run.") from error
+        self.run.restore(self.trainer, checkpoint)
         self.done = self.saved = checkpoint.step
         self.history = checkpoint.history
         logger.info("Resuming from step %d of %d.", self.done, self.settings.steps)
@@ -80,17 +89,28 @@ class Loop:
     def _tend(self, save: bool) -> None:
         """Whatever is due between two steps."""
         fit = self.done in self.trainer.fitting_steps
-        if save or fit or self.done % CHECK_EVERY == 0:
+        validation = self.validation if self.validation and self.done in self.validation.steps else None
+        if save or fit or validation or self.done % CHECK_EVERY == 0:
             losses = self._read_losses()
-        if fit:
+        if fit or validation:
             self._finite_snapshot()
+        if fit:
             self.trainer.fit(self.done)
+        if validation:
+            self._note_rank1(validation.rank1(self.trainer, self.done))
         if save:
             checkpoint = Checkpoint(self.done, self._finite_snapshot(), self.history)
             distributed.on_first(lambda: checkpoint.save(self.run.checkpoint_file))
             self.saved = self.done
             summary = ", ".join(f"{name} {value:.3g}" for name, value in losses.items())
             logger.info("Saved step %d of %d: %s", self.done, self.settings.steps, summary)
+
+    def _note_rank1(self, rank1: float) -> None:
+        self.history.validation[self.done] = rank1
+        logger.info("Validation rank-1 after step %d: %.1f%%", self.done, rank1)
+        with distributed.together():
+            if self.events:
+                self.events.append_validation({self.done: rank1})
 
     def _read_losses(self) -> dict[str, float]:
         """Checks and records the unread steps' losses, averaged over the ranks, and returns the last's."""

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import pytest
 import torch
@@ -52,6 +53,15 @@ def test_a_released_checkpoint_resumes(version, method, store, tmp_path):
     torch.testing.assert_close(found, expected, rtol=1e-2, atol=1e-3)
     first = 1 if released.history() else released.load_checkpoint().step + 1
     assert list(resumed.history().get("step", [])) == list(range(first, settings.steps + 1))
+
+
+def test_a_released_run_trains_on_and_keeps_its_version(version, store, tmp_path):
+    released = Run(version / "gaitnet")
+    path, settings = shutil.copytree(released.path, tmp_path / "run"), released.record.settings
+    longer = replace(settings, steps=settings.steps + 1)
+    run = train("gaitnet", store.path, path, protocol=PROTOCOL, settings=longer, device="cpu")
+    assert (run.version, run.record.settings) == (released.version, longer)
+    assert Run(path / f"steps-{settings.steps}").digest() == released.digest() != run.digest()
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -57,7 +57,7 @@ def test_other_settings_never_overwrite_a_run(store, tmp_path):
     before = contents(run)
     for method, data, settings, cause in [
         ("gaitnet", store, {"seed": 1}, "seed is 0, not 1"),
-        ("gaitnet", store, {"steps": 9}, "steps is 6, not 9"),
+        ("gaitnet", store, {"steps": 5}, "steps is 6, not 5"),
         ("mvgsr", store, {}, "the method is gaitnet"),
         ("gaitnet", toy_store(tmp_path / "more", toy_walks(conditions="abc")), {}, "training data"),
         ("gaitnet", toy_store(tmp_path / "other", preprocessing={"toy": 2}), {}, "toy is 1, not 2"),

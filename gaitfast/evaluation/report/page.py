@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from gaitfast.core.files import PathLike, check_replaceable, file_name, write_result
+from gaitfast.data import Store
 from gaitfast.errors import GaitfastError
 from gaitfast.evaluation import published, tables
 from gaitfast.evaluation.comparing import Comparison
@@ -17,7 +18,7 @@ from gaitfast.evaluation.report.csv_files import evaluation_csv
 from gaitfast.evaluation.results import Evaluation, EvaluationInputs
 from gaitfast.generation.illustrations import illustrate
 from gaitfast.models.views import ViewGenerator
-from gaitfast.runs import load_recogniser
+from gaitfast.runs import Run, load_recogniser
 
 OPENING = b"<!DOCTYPE html>\n<!-- gaitfast report -->"
 SWAP_CAPTION = (
@@ -110,11 +111,7 @@ def _of_the_run(evaluation: Evaluation) -> dict[str, Any]:
     sources, run = evaluation.sources, evaluation.sources.run
     if run is None or sources.store is None:
         return {"run": None, "training": {}, "illustrations": {}}
-    walks = [index for index in sources.test if sources.store.walks[index].view in run.record.views]
-    recogniser = load_recogniser(run, sources.device)
-    drawn = illustrate(recogniser, sources.store, walks) if isinstance(recogniser, ViewGenerator) else {}
-    if (grid := recogniser.swap_grid(sources.store, walks or sources.test)) is not None:
-        drawn[SWAP_CAPTION] = grid
+    drawn = {} if evaluation.unfinished_at else _illustrations(run, sources.store, sources)
     return {
         "run": {
             "name": run.path.resolve().name,
@@ -122,9 +119,18 @@ def _of_the_run(evaluation: Evaluation) -> dict[str, Any]:
             "record": run.record,
             "settings": vars(run.record.settings),
         },
-        "training": plots.training_plots(run.history()),
+        "training": plots.validation_plot(run.validation()) | plots.training_plots(run.history()),
         "illustrations": {caption: (plots.png(image), image.shape[1]) for caption, image in drawn.items()},
     }
+
+
+def _illustrations(run: Run, store: Store, sources: EvaluationInputs) -> dict[str, np.ndarray]:
+    walks = [index for index in sources.test if store.walks[index].view in run.record.views]
+    recogniser = load_recogniser(run, sources.device)
+    drawn = illustrate(recogniser, store, walks) if isinstance(recogniser, ViewGenerator) else {}
+    if (grid := recogniser.swap_grid(store, walks or sources.test)) is not None:
+        drawn[SWAP_CAPTION] = grid
+    return drawn
 
 
 def _data_name(sources: EvaluationInputs) -> str | None:

@@ -70,6 +70,17 @@ def training_plots(history: Mapping[str, np.ndarray]) -> dict[str, str]:
     return plots
 
 
+def validation_plot(rank1: Mapping[int, float]) -> dict[str, str]:
+    """By its caption. There is none if the run measured nothing."""
+    if not rank1:
+        return {}
+    axes = _axes("Step", "", (3.3, 2.1))
+    axes.plot(list(rank1), list(rank1.values()), color=COLOURS[1], marker="o", markersize=3)
+    axes.locator_params("x", nbins=5, integer=True, min_n_ticks=1)
+    axes.set(xlim=(0, 1.03 * max(rank1)), ylim=(0, 102))
+    return {f"validation rank-1 (last {rank1[max(rank1)]:.1f}%)": _svg(axes)}
+
+
 def _axes(x: str, y: str, size: tuple[float, float] = (5, 3.3)) -> "Axes":
     from matplotlib.figure import Figure as Canvas
 

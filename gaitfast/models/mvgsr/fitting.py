@@ -11,7 +11,7 @@ from torch import Tensor
 from gaitfast.data import Store
 from gaitfast.models.mvgsr.examples import ExampleTable
 from gaitfast.models.mvgsr.inference import infer_shared
-from gaitfast.models.mvgsr.network import Mvgsr, WhitenedSpace
+from gaitfast.models.mvgsr.network import Mvgsr, WhitenedSpace, even_fusion_weights
 from gaitfast.models.mvgsr.recogniser import MvgsrRecogniser
 from gaitfast.models.views import IMAGES_AT_ONCE, MISSING, read_examples
 from gaitfast.models.whitening import PartWhitening
@@ -66,7 +66,7 @@ def _surprise(logits: Tensor, true: Tensor) -> Tensor:
 
 def fit_fusion_weights(recogniser: MvgsrRecogniser, store: Store, trials: Trials) -> Tensor:
     """[V + 1]: each view's weight, then the latent's."""
-    prior = recogniser.model.fusion_weights.cpu()
+    prior = even_fusion_weights(len(recogniser.model.generators))
     most = max(1, MOST_SHARES // (len(prior) * len(trials.gallery)))
     rows = np.sort(np.random.default_rng(0).permutation(len(trials.probes))[:most])
     features = recogniser.features(store, trials.gallery + [trials.probes[row] for row in rows])

@@ -37,6 +37,11 @@ def _generator(settings: MvgsrSettings, channels: int) -> nn.Sequential:
     return nn.Sequential(*layers, last, nn.Tanh() if signed else nn.Sigmoid())
 
 
+def even_fusion_weights(views: int) -> Tensor:
+    """Half for the views together, and half for the latent."""
+    return torch.tensor([0.5 / views] * views + [0.5])
+
+
 class WhitenedSpace(nn.Module):
     """The whitening of latents, and of each view's generated images."""
 
@@ -74,7 +79,7 @@ class Mvgsr(nn.Module):
         self.channels = channels if settings.faces else 1
         pixels = self.channels * SIDE * SIDE
         self.generators = nn.ModuleList(_generator(settings, self.channels) for _ in range(views))
-        self.register_buffer("fusion_weights", torch.tensor([0.5 / views] * views + [0.5]))
+        self.register_buffer("fusion_weights", even_fusion_weights(views))
         self.register_buffer("mean_images", torch.zeros(views, self.channels, SIDE, SIDE))
         self.register_buffer("mean_latent", torch.zeros(settings.latent_size))
         self.register_buffer("slopes", torch.zeros(views, settings.latent_size, pixels))

@@ -78,6 +78,12 @@ class MvgsrTrainer(Trainer[Mvgsr]):
         self.fitting_steps = {self.fusion_step, settings.steps}
         self.early_examples = np.flatnonzero(~np.isin(self.examples.subjects, sitting_out))
 
+    def keep_first_plan(self, steps: int) -> None:
+        """Subjects who have trained can't sit out again."""
+        if 0 < self.fusion_step < self.settings.steps:
+            self.fusion_step = steps // 2
+            self.fitting_steps = {self.fusion_step, self.settings.steps}
+
     def _pool(self, step: int) -> np.ndarray:
         return self.early_examples if step < self.fusion_step else np.arange(len(self.examples))
 
