@@ -1,15 +1,17 @@
 """Evaluating a file of 25,000 embeddings of 256 × 16, against a loop over pairs of views and parts."""
 
 import time
+from collections.abc import Callable
 from fnmatch import fnmatchcase
-from functools import partial
+from functools import cache, partial
 from importlib import import_module
-from itertools import permutations, product
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from torch import Tensor
 
 from bench import scale
 from gaitfast.evaluation import evaluate, load_protocol
@@ -50,37 +52,46 @@ def write_embeddings(path: Path, walks: list[tuple[str, str, str]]) -> None:
     np.savez(path, embeddings=embeddings, labels=labels, types=types, views=views)
 
 
-def plain_loop(path: Path, name: str, metric: str, tuned: bool) -> dict[str, float]:
-    """Rank-1 alone. Each view's walks are gathered once. `tuned` also lays their parts out one by one."""
+def rank1_by_loop(path: Path, name: str, metric: str, tuned: bool) -> dict[str, float]:
+    """Plain, it picks each pair of views' walks and slices out their parts.
+
+    Tuned, it gathers each view once, with every part contiguous, and calls PyTorch's fused functions.
+    """
     with np.load(path) as file:
         embeddings, types, views = torch.from_numpy(file["embeddings"]), file["types"], file["views"]
         people = torch.from_numpy(np.unique(file["labels"], return_inverse=True)[1])
     protocol = load_protocol(name)
+    if metric == "cosine":
+        embeddings = torch.nn.functional.normalize(embeddings)
 
-    def by_view(patterns: list[str]) -> dict[str, tuple[torch.Tensor, torch.Tensor]]:
+    def walks_in(patterns: list[str]) -> Callable[[str], tuple[Tensor, Tensor]]:
         wanted = np.isin(types, [t for t in set(types) if any(fnmatchcase(t, p) for p in patterns)])
-        found = {}
-        for view in set(views):
-            rows = torch.from_numpy(wanted & (views == view))
-            walks = (
-                torch.nn.functional.normalize(embeddings[rows]) if metric == "cosine" else embeddings[rows]
-            )
-            parts = walks.permute(2, 0, 1)
-            found[view] = parts.contiguous() if tuned else parts, people[rows]
-        return found
 
-    galleries, rank1 = by_view(protocol.gallery or []), {}
+        def from_view(view: str) -> tuple[Tensor, Tensor]:
+            rows = torch.from_numpy(np.flatnonzero(wanted & (views == view)))
+            parts = embeddings.index_select(0, rows).permute(2, 0, 1)
+            return parts.contiguous() if tuned else parts, people[rows]
+
+        return cache(from_view) if tuned else from_view
+
+    def add_distances(total: Tensor, x: Tensor, y: Tensor) -> None:
+        if metric == "cosine":
+            total.addmm_(x, y.T, alpha=-1)
+        elif tuned:
+            total += torch.cdist(x, y)
+        else:
+            total += (x.square().sum(1)[:, None] + y.square().sum(1) - 2 * (x @ y.T)).relu().sqrt()
+
+    gallery, rank1, all_views = walks_in(protocol.gallery or []), {}, set(views)
     for probe_set, probes in (protocol.probes or {}).items():
-        groups, cells = by_view(probes.conditions), []
-        for own, other in permutations(groups, 2):
-            (ours, truth), (theirs, enrolled) = groups[own], galleries[other]
-            distances = torch.zeros(len(truth), len(enrolled))
-            for x, y in zip(ours, theirs, strict=True):
-                if metric == "cosine":
-                    distances.addmm_(x, y.T, alpha=-1)
-                else:
-                    distances += torch.cdist(x, y)
-            cells.append((enrolled[distances.argmin(1)] == truth).double().mean().item())
+        probing, cells = walks_in(probes.conditions), []
+        for own in all_views:
+            ours, truth = probing(own)
+            for theirs, enrolled in map(gallery, all_views - {own}):
+                distances = torch.zeros(len(truth), len(enrolled))
+                for x, y in zip(ours, theirs, strict=True):
+                    add_distances(distances, x, y)
+                cells.append((enrolled[distances.argmin(1)] == truth).double().mean().item())
         rank1[probe_set] = 100 * float(np.mean(cells))
     return rank1
 
@@ -96,10 +107,13 @@ def file(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactor
 def test_evaluate_embeddings(file: Path, metric: str, capsys: pytest.CaptureFixture[str]) -> None:
     """Each takes seconds, so they run once. gaitfast gives every metric, and the loops only rank-1."""
     import_module("scipy.special")
+    np.ones(
+        2**27
+    )  # a virtual machine is slow to give memory for the first time, which would count against one
     contenders = {
         "gaitfast": lambda: evaluate(file, protocol=file.stem, metric=metric, device="cpu").rank1,
-        "plain loop": partial(plain_loop, file, file.stem, metric, tuned=False),
-        "tuned loop": partial(plain_loop, file, file.stem, metric, tuned=True),
+        "plain loop": partial(rank1_by_loop, file, file.stem, metric, tuned=False),
+        "tuned loop": partial(rank1_by_loop, file, file.stem, metric, tuned=True),
     }
     seconds, rank1 = {}, {}
     for name, work in contenders.items():

@@ -1,6 +1,8 @@
 """Compares embeddings that come without a model: by cosine or Euclidean distance, averaged over parts."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
+from itertools import pairwise, starmap
 from typing import Literal, get_args
 
 import numpy as np
@@ -32,7 +34,7 @@ class PartDistance:
         self, embeddings: np.ndarray, rows: Sequence[int], metric: Metric, device: torch.device
     ) -> None:
         self.embeddings, self.rows, self.metric, self.device = embeddings, np.array(rows), metric, device
-        self._kept: tuple[Tensor, list[Tensor]] = (torch.empty(0, dtype=torch.int64), [])
+        self._kept = torch.empty(0, dtype=torch.int64), torch.empty(0)  # the last gallery, and its factors
         if metric == "euclidean":  # distances come from products, which cancel far from the origin
             sample = self._read(torch.arange(0, len(rows), len(rows) // SAMPLES + 1)).double()
             centre = sample.median(0).values
@@ -40,23 +42,31 @@ class PartDistance:
             reach = (radius if radius > LEAST_RADIUS else 1.0) * embeddings.shape[2]
             self.centre, self.scale = centre.float(), 2.0 ** round(np.log2(USUAL_RADIUS / reach))
 
-    def scores(self, probes: Tensor, gallery: Tensor, sizes: Sequence[int]) -> dict[str, Tensor]:
-        """[P, G]: the mean cosine, or a multiple of minus the mean distance."""
+    def scores(
+        self, probes: Tensor, gallery: Tensor, sizes: Sequence[int], met: np.ndarray | None = None
+    ) -> dict[str, Tensor]:
+        """[P, G]: the mean cosine, or a multiple of minus the mean distance.
+
+        It is 0 where `met`, bool [P, galleries], says that a probe doesn't meet a gallery.
+        """
+        met = np.ones((len(probes), len(sizes)), bool) if met is None else met
         height, width = TILE if self.device.type == "cpu" else (len(probes), len(gallery))
         if not torch.equal(self._kept[0], gallery := gallery.cpu()):
-            tiles = gallery.tensor_split(-(-len(gallery) // width))
-            self._kept = gallery, [self._factors(tile, is_gallery=True) for tile in tiles]
-        widths = [theirs.shape[1] for theirs in self._kept[1]]
-        total = self._empty(len(probes), len(gallery))
+            self._kept = gallery, self._factors(gallery, is_gallery=True)
+        total = self._empty(len(probes), len(gallery)).zero_()
         with torch.autocast(self.device.type, enabled=False):
-            for walks, band in zip(probes.cpu().split(height), total.split(height), strict=True):
-                ours = self._factors(walks, is_gallery=False)
-                for theirs, tile in zip(self._kept[1], band.split(widths, 1), strict=True):
-                    tile.copy_(self._score_tile(ours, theirs))
+            for rows in _runs(met, height):
+                ours, wanted = (
+                    self._factors(probes[rows].cpu(), is_gallery=False),
+                    met[rows.start].repeat(sizes),
+                )
+                for columns in _runs(wanted[:, None], width):
+                    if wanted[columns.start]:
+                        total[rows, columns] = self._score_tile(ours, self._kept[1][:, columns])
         return {self.metric: total}
 
     def as_similarity(self, scores: Tensor) -> Tensor:
-        return scores if self.metric == "cosine" else scores + 1
+        return scores if self.metric == "cosine" else torch.add(scores, 1, out=self._empty(*scores.shape))
 
     def _score_tile(self, ours: Tensor, theirs: Tensor) -> Tensor:
         products = (matmul(x, y.T) if x.is_cpu else x @ y.T for x, y in zip(ours, theirs, strict=True))
@@ -95,3 +105,11 @@ class PartDistance:
     def _read(self, walks: Tensor) -> Tensor:
         rows = self.embeddings[self.rows[walks.numpy()]]
         return torch.from_numpy(np.ascontiguousarray(rows, np.float32)).to(self.device)
+
+
+def _runs(rows: np.ndarray, longest: int) -> Iterator[slice]:
+    """Runs of equal rows, each cut evenly into pieces of at most this length."""
+    changes = np.flatnonzero((rows[1:] != rows[:-1]).any(1)) + 1
+    for start, stop in pairwise([0, *changes.tolist(), len(rows)]):
+        cuts = np.linspace(start, stop, math.ceil((stop - start) / longest) + 1).round().astype(int)
+        yield from starmap(slice, pairwise(cuts.tolist()))

@@ -160,13 +160,18 @@ def match(
     blocks = [
         (rows, galleries)
         for galleries in _batches(trials.sizes)
-        for wanted in [torch.from_numpy(np.flatnonzero(met[:, galleries].any(1)))]
-        for rows in probe_blocks(wanted, gallery[trials.rows(galleries)])
+        for rows in probe_blocks(_meeting(met[:, galleries]), gallery[trials.rows(galleries)])
         if len(rows)
     ]
     for done, (rows, galleries) in enumerate(blocks, 1):
         _match_block(recogniser, outcomes, probes[rows], gallery, first + rows.numpy(), galleries)
         progress("Matching", done, len(blocks))
+
+
+def _meeting(met: np.ndarray) -> Tensor:
+    """The probes that meet any of the galleries. Those that meet the same ones follow each other."""
+    order = np.lexsort(met.T)
+    return torch.from_numpy(order[met[order].any(1)])
 
 
 def _match_block(
@@ -179,12 +184,14 @@ def _match_block(
 ) -> None:
     trials = outcomes.trials
     enrolled, sizes = gallery[trials.rows(galleries)], [trials.sizes[number] for number in galleries]
-    scores = recogniser.scores(probes, enrolled, sizes)
-    similarity = next(iter(scores.values()))
     if isinstance(recogniser, PartDistance):
-        similarity = recogniser.as_similarity(similarity)
-    elif outcomes.pairs and not recogniser.scores_are_similarities:
-        similarity = recogniser.similarity(probes, enrolled)
+        met = np.any([each[rows][:, galleries] for each in trials.met.values()], 0)
+        scores = recogniser.scores(probes, enrolled, sizes, met)
+        similarity = recogniser.as_similarity(*scores.values())
+    else:
+        scores = recogniser.scores(probes, enrolled, sizes)
+        is_other = outcomes.pairs and not recogniser.scores_are_similarities
+        similarity = recogniser.similarity(probes, enrolled) if is_other else next(iter(scores.values()))
     for number, size in zip(galleries, sizes, strict=True):
         left, step = trials.starts[number] - trials.starts[galleries[0]], max(1, SCORES_IN_CACHE // size)
         for top in range(0, len(rows), step):
