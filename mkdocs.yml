@@ -39,6 +39,7 @@ nav:
       - index.md
       - install.md
       - tutorial.md
+      - opengait.md
   - Guides:
       - data.md
       - images.md
@@ -56,6 +57,7 @@ nav:
   - Methods:
       - gaitnet.md
       - mvgsr.md
+      - pretrained.md
   - Reference:
       - commands.md
       - api.md
