@@ -87,7 +87,8 @@ def evaluate_model(
 
     unlabelled, enrolled = _submitted_walks(trials.protocol, sources.walks, sources.test)
     needed = sorted({*trials.gallery, *trials.probes, *unlabelled, *enrolled})
-    metric, notes = metric or (None if model.has_own_score else "cosine"), []
+    metric = metric or (None if model.has_own_score else "cosine")
+    notes: list[str] = []
     if isinstance(model.source, Embeddings):
         rows, notes = _rows_of(model.name, model.source, sources, needed)
         scorer, describe = _by_distance(model.source.embeddings, rows, needed, metric, sources.device)
@@ -194,7 +195,7 @@ def _rows_of(
     if (seen := embeddings.trained[rows]).any():
         raise GaitfastError(
             f"The model behind {name} was trained on subjects that {sources.protocol.name} tests here, "
-            f"such as {sources.walks[needed[seen.argmax()]].subject}, so the figures would be too high."
+            f"such as {sources.walks[needed[int(seen.argmax())]].subject}, so the figures would be too high."
         )
     return rows, notes
 
