@@ -107,7 +107,7 @@ def _choose_settings(
             kept = scores[:, :components]
             features = torch.from_numpy(kept @ _discriminants(kept[fitted], subjects[fitted], shrinkage))
             probes, gallery = (
-                features[np.searchsorted(walks, part)] for part in (trials.probes, trials.gallery)
+                features[np.searchsorted(walks, part).tolist()] for part in (trials.probes, trials.gallery)
             )
             quality[components, shrinkage] += _mean_precision(trials, probes, gallery)
     return max(quality, key=quality.__getitem__) if any(quality.values()) else UNTUNED

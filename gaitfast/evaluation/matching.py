@@ -84,7 +84,8 @@ class Outcomes:
             (dict(self.best), self.own, self.rank, self.precision, self.last_precision)
         )
         best, *arrays = zip(*parts, strict=True)
-        self.own, self.rank, self.precision, self.last_precision = (np.sum(array, 0) for array in arrays)
+        sums: list[np.ndarray] = [np.sum(array, 0) for array in arrays]
+        self.own, self.rank, self.precision, self.last_precision = sums
         self.best = {name: np.sum([part[name] for part in best if part], 0) for name in max(best, key=len)}
 
 

@@ -99,7 +99,7 @@ def complete_walks(
                     walks = column[found].tolist()
                     originals = read_images(store, walks, settings)
                     visible = draw_visible(pattern, settings.seed, [store.walks[index] for index in walks])
-                    filled = _fill(model, z[found], view, originals, visible)
+                    filled = _fill(model, z[found.tolist()], view, originals, visible)
                     yield Completed(walks, view, originals, visible, filled)
 
 
