@@ -16,7 +16,9 @@ from gaitfast.core.tables import Table
 from gaitfast.gallery import FALSE_ACCEPT_RATE, MATCHES
 from gaitfast.video.options import FRAME_RATE, VideoOptions
 
-Run = Annotated[Path, typer.Argument(metavar="RUN", help="A folder made by `gaitfast train`.")]
+Run = Annotated[
+    Path, typer.Argument(metavar="RUN", help="`pretrained`, or a folder made by `gaitfast train`.")
+]
 Gallery = Annotated[Path, typer.Argument(metavar="GALLERY", help="The file of enrolled people.")]
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The person's name.")]
 _PROBLEM_WIDTH = 32
@@ -87,23 +89,22 @@ def identify(
 ) -> None:
     """Name each person in a video, or answer "unknown". A match is not proof of identity."""
     with progress_bars() as progress:
-        answers = galleries.identify(
+        options = VideoOptions(masks, background, weights, frame_rate, device)
+        identifier = galleries.Identifier(
             run,
             gallery,
-            source,
             false_accept_rate=false_accept_rate,
             threshold=threshold,
             matches=matches,
-            annotate=annotate,
-            options=VideoOptions(masks, background, weights, frame_rate, device),
-            progress=progress,
+            device=device,
         )
+        answers = identifier.identify(source, options, annotate=annotate, progress=progress)
     if as_json:
         typer.echo(json.dumps([asdict(answer) for answer in answers], indent=2))
     else:
         header = ["Track", "Answer", "Best matches", "From (s)", "To (s)", "Frames"]
         print_tables([Table(f"People in {source}", header, list(map(_as_row, answers)), labels=3)])
-    notes.print(_terms(answers[0]), soft_wrap=True)
+    notes.print(_terms(identifier), soft_wrap=True)
 
 
 @app.command()
@@ -114,16 +115,23 @@ def calibrate(
         bool, typer.Option("--namesakes", help="Subjects named like the run's training subjects are others.")
     ] = False,
     replace: Annotated[bool, typer.Option("--replace", help="Replace the run's calibration.")] = False,
+    out: Annotated[
+        Path | None,
+        typer.Option(help="Leave the run as it is, and write a calibrated copy into this new folder."),
+    ] = None,
     device: Device = "auto",
 ) -> None:
-    """Calibrate the threshold for "unknown" on the subjects of DATA that didn't train the model."""
+    """Set the threshold for "unknown" for footage like DATA, on its subjects who didn't train the model."""
     from gaitfast.evaluation import calibration
 
     with progress_bars() as progress:
         done = calibration.calibrate(
-            run, data, namesakes=namesakes, replace=replace, device=device, progress=progress
+            run, data, namesakes=namesakes, replace=replace, out=out, device=device, progress=progress
         )
-    results.print(f"Calibrated {run} on {done.people:,} people, in {done.trials:,} trials.", soft_wrap=True)
+    results.print(
+        f"Calibrated {out or run} on {done.people:,} people. Its threshold is for footage like {data}.",
+        soft_wrap=True,
+    )
 
 
 @upkeep.command("list")
@@ -151,12 +159,13 @@ def _count(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
-def _terms(answer: "galleries.Answer") -> str:
-    if answer.threshold is None:
+def _terms(identifier: "galleries.Identifier") -> str:
+    if identifier.threshold is None:
         return "Nobody is enrolled in the gallery."
-    rate = answer.false_accept_rate
+    rate = identifier.false_accept_rate
     origin = "as given" if rate is None else f"set for a false-accept rate of {100 * rate:g}%"
-    return f"The threshold is {answer.threshold:.3f}, {origin}. A match is not proof of identity."
+    scope = " in footage like that which calibrated the run" * identifier.is_for_own_footage
+    return f"The threshold is {identifier.threshold:.3f}, {origin}{scope}. A match is not proof of identity."
 
 
 def _as_row(answer: "galleries.Answer") -> list[str]:

@@ -16,8 +16,8 @@ Masks = Annotated[
     str,
     typer.Option(
         metavar="METHOD|PATH",
-        help="How people are cut out of video: auto (a background model; refuses a camera that moves), "
-        "background, maskrcnn, detr-sam, or a folder or video of your own masks.",
+        help="How people are cut out of video: auto or background (the bundled segmenter), "
+        " maskrcnn, detr-sam, or a folder or video of your own masks.",
     ),
 ]
 Background = Annotated[

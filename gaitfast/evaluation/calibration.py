@@ -1,20 +1,25 @@
-"""How alike different people look to a trained model. Thresholds for "unknown" come from that.
+"""How alike strangers look to a trained model, and the threshold for "unknown" that follows from it.
+
+Fisher's z of the similarity between different people in one scene is close to normal. So a mean and a
+deviation describe each scene, also for rates that are too small to count. The worst scene sets the threshold.
 
 docs/identify.md specifies the file's format. Every later release must open the files that this one writes.
 """
 
-import dataclasses
-import hashlib
+import math
+import shutil
 from collections import Counter
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from statistics import NormalDist
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from gaitfast.core.files import PathLike, refuse_newer
+from gaitfast.core.files import PathLike, refuse_existing, refuse_newer, writing
 from gaitfast.core.progress import Progress, silent
 from gaitfast.data import Store
 from gaitfast.errors import GaitfastError
@@ -22,46 +27,77 @@ from gaitfast.models.recogniser import Recogniser
 from gaitfast.models.views import holds_faces
 from gaitfast.runs import Run, load_recogniser
 from gaitfast.runs.leaks import found_by_content
+from gaitfast.runs.run import RECORD_FILE
 from gaitfast.runs.tensors import load_tensors, save_tensors
+from gaitfast.synthetic.crowds import render_crowd
 
 FILE = "calibration.safetensors"
-VERSION = 1
+VERSION = 2
 FEWEST_PEOPLE = 5
-ENOUGH_PEOPLE = 80  # stand-ins are added until there are this many people in all,
-STAND_INS_EACH = 4  # or this many for each unseen subject
-FEWEST_STAND_INS = 15  # blended in the landmarks
-MOST_WALKS = 1500  # of the unseen subjects, and of the stand-ins
-LANDMARKS = 32
+MOST_WALKS = 1500
+MARGIN = 1.0  # standard errors, for the people who happened to be measured
+CROWD = 16  # synthetic people before each camera
+CAMERAS = (  # as `render_crowd` takes them
+    (0, 5, 1.0, 0.3),
+    (180, 20, 0.9, 0.7),
+    (35, 0, 1.1, 0.7),
+    (315, 30, 1.0, 0.5),
+    (140, 10, 1.15, 0.25),
+    (90, 0, 0.9, 0.75),
+    (270, 15, 1.1, 0.3),
+    (230, 5, 1.0, 0.5),
+)
 
 
-@dataclass(frozen=True)
-class Strangers:
-    """The similarities of different people's walks from one view, in rising order."""
+class Strangers(NamedTuple):
+    """The mean and the deviation of z between different people in one scene, and how many showed them."""
 
-    scores: np.ndarray
+    mean: float
+    deviation: float
     people: int
-    trials: int  # comparisons of one walk with one other person, however many walks they have
+
+    @classmethod
+    def of(cls, scores: np.ndarray, people: int) -> "Strangers":
+        """An upper tail that is heavier than a normal one widens the deviation."""
+        z = np.arctanh(scores.astype(np.float64).clip(-1 + 1e-7, 1 - 1e-7))
+        tail = (np.quantile(z, 0.99) - z.mean()) / NormalDist().inv_cdf(0.99)
+        return cls(float(z.mean()), float(max(z.std(), tail)), people)
+
+    @classmethod
+    def among(cls, recogniser: Recogniser, features: Tensor, people: np.ndarray) -> "Strangers":
+        """From walks in one scene, and whose each is."""
+        scores = recogniser.similarity(features, features).cpu().numpy()
+        return cls.of(scores[np.triu(people[:, None] != people)], len(set(people)))
+
+    def limit(self, share: float) -> float:
+        """The z that at most this share of comparisons passes."""
+        deviations = -NormalDist().inv_cdf(share)
+        error = math.sqrt((1 + deviations**2 / 2) / math.comb(self.people, 2))
+        return self.mean + (deviations + MARGIN * error) * self.deviation
 
 
 @dataclass(frozen=True)
 class Calibration:
-    views: list[Strangers]  # apart, because people look most alike from the same side
-    landmarks: Tensor  # features of nobody, spread as the training subjects' are; there may be none
-    familiarity: np.ndarray  # of each unseen subject's walk, if there are landmarks
+    """Scenes of strangers. They stand for any footage, unless they were all taken from the user's own."""
+
+    scenes: list[Strangers]
+    is_for_own_footage: bool = False
 
     @property
     def people(self) -> int:
-        return max(view.people for view in self.views)
+        return max(scene.people for scene in self.scenes)
 
-    @property
-    def trials(self) -> int:
-        return sum(view.trials for view in self.views)
+    def usual_score(self, share: float) -> float:
+        """The score that this share of strangers passes even in the scene where they are least alike."""
+        return math.tanh(min(scene.limit(share) for scene in self.scenes))
 
+    def threshold(self, rate: float, walks: Iterable[int]) -> float:
+        """The score that at most this share of strangers passes, given each enrolled person's walks.
 
-def model_digest(run: Run) -> str:
-    """Tells a finished run's model from every other, wherever its folder lies."""
-    with run.model_file.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        Each person is another chance for a stranger. One person's walks are so alike that four are two.
+        """
+        share = rate / sum(map(math.sqrt, walks))
+        return math.tanh(max(scene.limit(share) for scene in self.scenes))
 
 
 def is_calibrated(run: Run) -> bool:
@@ -71,82 +107,60 @@ def is_calibrated(run: Run) -> bool:
 def save_calibration(run: Run, calibration: Calibration) -> None:
     tensors = {
         "version": torch.tensor(VERSION),
-        "model": torch.tensor(list(bytes.fromhex(model_digest(run))), dtype=torch.uint8),
-        "views": torch.tensor([(len(view.scores), view.people, view.trials) for view in calibration.views]),
-        "scores": torch.from_numpy(np.concatenate([view.scores for view in calibration.views])),
-        "landmarks": calibration.landmarks,
-        "familiarity": torch.from_numpy(calibration.familiarity),
+        "model": torch.tensor(list(bytes.fromhex(run.digest())), dtype=torch.uint8),
+        "scenes": torch.tensor(calibration.scenes, dtype=torch.float64),
+        "own_footage": torch.tensor(calibration.is_for_own_footage),
     }
     save_tensors(run.path / FILE, tensors)
 
 
-def load_calibration(run: Run) -> Calibration:
+def load_calibration(run: Run, recogniser: Recogniser) -> Calibration:
+    """What the run's file lacks, or all if it has none, is measured now on synthetic walkers."""
     if not is_calibrated(run):
-        raise GaitfastError(
-            f"{run.path} has no calibration, so it can't tell strangers from enrolled people. Training makes "
-            f"one only when it holds out validation subjects. Run `gaitfast calibrate {run.path} DATA` on at "
-            f"least {FEWEST_PEOPLE} people who didn't train it, or choose a score yourself with --threshold."
-        )
-    file, cure = run.path / FILE, "Run `gaitfast calibrate` with --replace."
+        return Calibration(_synthetic_scenes(run, recogniser))
+    file, cure = run.path / FILE, "Run `gaitfast calibrate` with --replace, or delete the file."
     tensors = load_tensors(file)
     try:
-        refuse_newer(file, "calibration", int(tensors["version"]), VERSION)
-        if bytes(tensors["model"].tolist()).hex() != model_digest(run):
+        refuse_newer(file, "calibration", version := int(tensors["version"]), VERSION)
+        if bytes(tensors["model"].tolist()).hex() != run.digest():
             raise GaitfastError(f"{file} was measured with another model than the one beside it. {cure}")
-        pairs, people, trials = tensors["views"].T.tolist()
-        scores = [part.numpy() for part in tensors["scores"].split(pairs)]
-        views = list(map(Strangers, scores, people, trials))
-        return Calibration(views, tensors["landmarks"], tensors["familiarity"].numpy())
+        if version > 1:
+            scenes = [
+                Strangers(mean, spread, int(people)) for mean, spread, people in tensors["scenes"].tolist()
+            ]
+            return Calibration(scenes, bool(tensors["own_footage"]))
+        pairs, people, _ = tensors["views"].T.tolist()
+        scenes = list(map(Strangers.of, (part.numpy() for part in tensors["scores"].split(pairs)), people))
     except (KeyError, ValueError, TypeError, RuntimeError) as error:
         raise GaitfastError(f"{file} is damaged ({error}). {cure}") from error
+    return Calibration(scenes + _synthetic_scenes(run, recogniser))
 
 
-def measure(
-    run: Run,
-    store: Store,
-    unseen: Sequence[int],
-    seen: Sequence[int],
-    device: str | torch.device,
-    progress: Progress = silent,
-    landmarks: Tensor | None = None,
-) -> Calibration | None:
-    """From the walks of unseen and of seen subjects. None if no view has enough people.
+def _synthetic_scenes(run: Run, recogniser: Recogniser) -> list[Strangers]:
+    """They stand in for footage that the model has never seen, in which everyone looks more alike."""
+    rng, scenes = np.random.default_rng(0), []
+    for camera in CAMERAS:
+        features = []
+        for frames, masks in render_crowd(rng, CROWD, *camera):
+            stream = recogniser.stream()
+            stream.push(frames if run.record.channels == 3 else masks[:, None], masks)
+            features.append(stream.feature().float())
+        scenes.append(Strangers.among(recogniser, torch.stack(features), np.arange(CROWD)))
+    return scenes
 
-    The seen subjects' walks give the landmarks. Without any, it takes those given.
-    """
-    recogniser = load_recogniser(run, device)
-    unseen = _sample(store, [index for index in unseen if recogniser.knows_view(store.walks[index].view)])
-    if not unseen:
-        return None
-    walks = unseen + _sample(store, _stand_ins(store, unseen, seen))
+
+def _views(recogniser: Recogniser, store: Store, walks: Sequence[int], progress: Progress) -> list[Strangers]:
+    """A scene for each view that has enough people, since people look most alike from the same side."""
+    walks = _sample(store, [index for index in walks if recogniser.knows_view(store.walks[index].view)])
+    if not walks:
+        return []
     features = recogniser.features(store, walks, progress=progress)
     people, views = np.array([(store.walks[index].subject, store.walks[index].view) for index in walks]).T
-    strangers = [
-        _compare(recogniser, features[rows], people[rows], int(np.sum(rows < len(unseen))))
+    return [
+        Strangers.among(recogniser, features[rows.tolist()], people[rows])
         for rows in (np.flatnonzero(views == view) for view in np.unique(views))
-        if len(set(people[rows])) >= FEWEST_PEOPLE and rows[0] < len(unseen)
+        if len(set(people[rows])) >= FEWEST_PEOPLE
     ]
-    if not strangers:
-        return None
-    if len(walks) > len(unseen):
-        landmarks = _landmarks(features[len(unseen) :])
-    if landmarks is None:
-        return Calibration(strangers, features[:0], np.empty(0, np.float32))
-    return Calibration(strangers, landmarks, familiarity(recogniser, features[: len(unseen)], landmarks))
-
-
-def familiarity(recogniser: Recogniser, features: Tensor, landmarks: Tensor) -> np.ndarray:
-    """The log of each feature's mean squared similarity to the landmarks. Unfamiliar footage lowers it."""
-    scores = recogniser.similarity(features, landmarks.to(features.device))
-    return scores.square().mean(1).clamp(min=1e-12).log().cpu().numpy()
-
-
-def _stand_ins(store: Store, unseen: Sequence[int], seen: Sequence[int]) -> list[int]:
-    count = len({store.walks[index].subject for index in unseen})
-    subjects = sorted({store.walks[index].subject for index in seen})
-    wanted = max(FEWEST_STAND_INS, min(STAND_INS_EACH * count, ENOUGH_PEOPLE - count))
-    chosen = set(np.random.default_rng(0).permutation(subjects)[:wanted])
-    return [index for index in seen if store.walks[index].subject in chosen]
 
 
 def _sample(store: Store, indices: Sequence[int]) -> list[int]:
@@ -160,42 +174,19 @@ def _sample(store: Store, indices: Sequence[int]) -> list[int]:
     return sorted(sorted(turns, key=turns.__getitem__)[:MOST_WALKS])
 
 
-def _compare(recogniser: Recogniser, features: Tensor, people: np.ndarray, unseen: int) -> Strangers:
-    """The first `unseen` rows are of unseen subjects. Stand-ins aren't paired: training parted them.
-
-    Where everyone unseen looks a little alike, the stand-ins' scores are raised to their mean.
-    """
-    scores = recogniser.similarity(features[:unseen], features).cpu().numpy()
-    among = scores[:, :unseen][np.triu(people[:unseen, None] != people[:unseen])]
-    against = scores[:, unseen:].ravel()
-    if recogniser.unseen_look_alike and len(among) and len(against):
-        against = np.minimum(against + max(0, among.mean() - against.mean()), 1)
-    everyone, newcomers = len(set(people)), len(set(people[:unseen]))
-    trials = unseen * (everyone - 1) + (len(people) - unseen) * newcomers
-    return Strangers(np.sort(np.concatenate([among, against])), everyone, trials)
-
-
-def _landmarks(features: Tensor) -> Tensor:
-    """Points of nobody, made from the features' mean and main axes of variation alone."""
-    rows = features.cpu().double()
-    _, lengths, axes = torch.linalg.svd(rows - rows.mean(0), full_matrices=False)
-    spread = (axes * lengths[:, None] / len(rows) ** 0.5)[:LANDMARKS]
-    turn = np.linalg.qr(np.random.default_rng(0).normal(size=(LANDMARKS, len(spread))))[0]
-    return (rows.mean(0) + LANDMARKS**0.5 * torch.from_numpy(turn) @ spread).float()
-
-
 def calibrate_run(
     run: Run,
     store: Store,
     validation_indices: Sequence[int],
-    training_indices: Sequence[int],
+    training_indices: Sequence[int] = (),
     device: str | torch.device = "auto",
 ) -> None:
     """Gives a finished run its calibration, unless it has one or has no validation subjects."""
-    if is_calibrated(run) or holds_faces(store):
+    if is_calibrated(run) or holds_faces(store) or not validation_indices:
         return
-    if calibration := measure(run, store, validation_indices, training_indices, device):
-        save_calibration(run, calibration)
+    recogniser = load_recogniser(run, device)
+    scenes = _views(recogniser, store, validation_indices, silent) + _synthetic_scenes(run, recogniser)
+    save_calibration(run, Calibration(scenes))
 
 
 def calibrate(
@@ -204,53 +195,41 @@ def calibrate(
     *,
     namesakes: bool = False,
     replace: bool = False,
+    out: PathLike | None = None,
     device: str | torch.device = "auto",
     progress: Progress = silent,
 ) -> Calibration:
-    """Calibrates a finished run on the subjects of a store that didn't train it.
+    """Calibrates a finished run for the footage of a store, on the subjects who didn't train it.
 
     Args:
         run: a finished run.
         data: a store with at least five people who didn't train it.
         namesakes: a subject who only has the name of a training subject is someone else.
         replace: whether a calibration that the run already has may be lost.
+        out: a new folder for a calibrated copy of the run, which then stays as it is.
     """
     trained, store = Run(run), Store(data)
     trained.check_store(store)
-    if is_calibrated(trained) and not replace:
+    if out is not None:
+        refuse_existing(Path(out), folder=True)
+    elif trained.is_bundled:
+        raise GaitfastError(f"{run} is a part of gaitfast. Add --out FOLDER, which gets a calibrated copy.")
+    elif is_calibrated(trained) and not replace:
         raise GaitfastError(f"{trained.path} is calibrated already. Add --replace to calibrate it anew.")
-    unseen = _unseen_walks(trained, store, namesakes)
-    earlier = _guarded_calibration(trained)
-    landmarks = earlier.landmarks if earlier else _training_landmarks(trained, store, device)
-    calibration = measure(trained, store, unseen, [], device, progress, landmarks)
-    if calibration is None:
+    scenes = _views(
+        load_recogniser(trained, device), store, _unseen_walks(trained, store, namesakes), progress
+    )
+    if not scenes:
         raise GaitfastError(
             f"{store.path} has no view that the model knows in which {FEWEST_PEOPLE} new people walk."
         )
-    if earlier and calibration.familiarity.mean() > earlier.familiarity.mean() - earlier.familiarity.std():
-        # More of the same footage must not make other footage count as any more familiar.
-        calibration = dataclasses.replace(calibration, familiarity=earlier.familiarity)
-    save_calibration(trained, calibration)
+    if out is not None:
+        with writing(Path(out)):
+            Path(out).mkdir(parents=True, exist_ok=True)
+            for file in (trained.model_file, trained.path / RECORD_FILE):
+                shutil.copyfile(file, Path(out, file.name))
+    save_calibration(Run(out or trained), calibration := Calibration(scenes, is_for_own_footage=True))
     return calibration
-
-
-def _guarded_calibration(run: Run) -> Calibration | None:
-    """The run's calibration, if it can tell unfamiliar footage."""
-    with suppress(GaitfastError):  # a missing or damaged file is what calibrating is for
-        if len((calibration := load_calibration(run)).landmarks):
-            return calibration
-    return None
-
-
-def _training_landmarks(run: Run, store: Store, device: str | torch.device) -> Tensor | None:
-    """Those of the run's training subjects in this store, if it has any."""
-    recogniser, trained = load_recogniser(run, device), found_by_content(run, store, run.record.subjects)
-    walks = [
-        i
-        for i, walk in enumerate(store.walks)
-        if walk.subject in trained and recogniser.knows_view(walk.view)
-    ]
-    return _landmarks(recogniser.features(store, _sample(store, walks))) if walks else None
 
 
 def _unseen_walks(run: Run, store: Store, namesakes: bool) -> list[int]:

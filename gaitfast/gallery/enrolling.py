@@ -7,22 +7,25 @@ from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
 
+import numpy as np
 import torch
+from scipy.cluster.hierarchy import cut_tree, linkage
+from torch import Tensor
 
 from gaitfast.core.files import PathLike
 from gaitfast.core.progress import Progress, silent
 from gaitfast.errors import GaitfastError
-from gaitfast.evaluation.calibration import is_calibrated, load_calibration
+from gaitfast.evaluation.calibration import load_calibration
 from gaitfast.gallery.file import add_walks, check_destination, clean_name
-from gaitfast.gallery.threshold import Roster, threshold_for_pair
-from gaitfast.gallery.tracks import OpenTracks, Track, WalkModel, nothing_to_judge, read_sightings
+from gaitfast.gallery.tracks import OpenTracks, Track, WalkModel, nothing_to_judge, read_sightings, run_for
 from gaitfast.video import Sighting, VideoOptions
 from gaitfast.video.options import DEFAULT_OPTIONS
-from gaitfast.video.sightings import in_view_at_once
 
 logger = logging.getLogger(__name__)
 
-MIX_UP_RATE = 0.005  # how often two people who walk one after the other may pass for one
+# Two groups of walks are two people's if this share of strangers is more alike than they are.
+APART_IN_A_VIDEO = 0.3
+APART_IN_ANY_SCENE = 0.8  # other clothes or another view make one person less alike, too
 MOST_LISTED = 8
 
 
@@ -60,13 +63,15 @@ def enroll(
     """
     sources = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
     _check_sources(sources, tracks, options)
-    path, name, model = Path(gallery), clean_name(name), WalkModel(run, options.device)
+    path, name, model = Path(gallery), clean_name(name), WalkModel(run_for(run, gallery), options.device)
     check_destination(path, model.digest)
-    walks = [
-        track.as_walk(name)
+    found = [
+        (source, _walks_in(source, read_sightings(source, model, options, progress), model, tracks))
         for source in sources
-        for track in _own_tracks(source, read_sightings(source, model, options, progress), model, tracks)
     ]
+    walks = [track.as_walk(name) for _, own in found for track in own]
+    if len(walks) > 1 and not tracks:
+        _refuse_two_people(found, model)
     added = add_walks(path, model.digest, walks)
     return Enrolment(name, len(added), len(walks) - len(added))
 
@@ -80,29 +85,26 @@ def _check_sources(sources: Sequence[PathLike], tracks: Collection[int], options
         raise GaitfastError("Your own --masks belong to one video. Enroll the sources one at a time.")
 
 
-def _own_tracks(
+def _walks_in(
     source: PathLike, sightings: Iterable[Sighting], model: WalkModel, picked: Collection[int]
 ) -> list[Track]:
-    """The tracks to enroll: those picked, or else all that are long enough, if they are one person's."""
+    """Among the picked tracks, or else all. A track that is too short to judge counts as nobody."""
     if picked:
         sightings = _only(picked, sightings, source)
     tracks = sorted(OpenTracks(model).follow(sightings), key=lambda track: track.track)
-    for first, second in combinations(tracks, 2):
-        if in_view_at_once(first, second) and picked:
+    walks = [track for track in tracks if not track.problem]
+    if not walks:
+        raise nothing_to_judge(source, {track.track: track.problem for track in tracks})
+    for first, second in combinations(walks, 2):
+        if first.walks_beside(second) and picked:
             raise GaitfastError(
                 f"Tracks {first.track} and {second.track} of {source} are in view at once, so they are two "
                 "people. Pick one."
             )
-        if in_view_at_once(first, second):
-            raise _choice_needed(f"{source} shows several people at once.", source, tracks)
-    walks = [track for track in tracks if not track.problem]
-    if not walks:
-        raise nothing_to_judge(source, {track.track: track.problem for track in tracks})
-    if not picked and not _are_one_person(walks, model):
-        doubt = f"{source} shows walks one after another, which may be of different people."
-        raise _choice_needed(doubt, source, tracks)
+        if first.walks_beside(second):
+            raise _choice_needed(f"{source} shows several people at once.", source, walks)
     for track in tracks:
-        if track.problem:
+        if track.problem and picked:
             logger.warning("Track %d of %s is left out. It is %s.", track.track, source, track.problem)
     return walks
 
@@ -117,13 +119,35 @@ def _only(picked: Collection[int], sightings: Iterable[Sighting], source: PathLi
         raise GaitfastError(f"{source} has no track {missing[0]}. Its tracks go from 1 to {count}.")
 
 
-def _are_one_person(walks: Sequence[Track], model: WalkModel) -> bool:
-    if len(walks) == 1 or not is_calibrated(model.run):
-        return len(walks) == 1
-    roster = Roster([walk.as_walk("") for walk in walks], model.recogniser)
-    threshold = threshold_for_pair(load_calibration(model.run), MIX_UP_RATE, roster)
-    features = torch.stack([walk.feature() for walk in walks])
-    return bool((model.recogniser.similarity(features, features) > threshold).all())
+def halves(scores: Tensor) -> tuple[np.ndarray, float]:
+    """Parts walks into two groups. Gives those in the first walk's, and the mean score between the two."""
+    distances = 1 - scores.cpu().numpy()[np.triu_indices(len(scores), 1)]
+    tree = linkage(distances.clip(0), "average")
+    groups = cut_tree(tree, 2)[:, 0]
+    return groups == groups[0], 1 - tree[-1, 2]
+
+
+def _refuse_two_people(found: Sequence[tuple[PathLike, list[Track]]], model: WalkModel) -> None:
+    calibration = load_calibration(model.run, model.recogniser)
+
+    def split(walks: Sequence[Track]) -> tuple[np.ndarray, float]:
+        features = torch.stack([walk.feature() for walk in walks])
+        return halves(model.recogniser.similarity(features, features))
+
+    for source, walks in found:
+        if len(walks) > 1 and split(walks)[1] < calibration.usual_score(APART_IN_A_VIDEO):
+            raise _choice_needed(
+                f"{source} shows walks of different people, one after another.", source, walks
+            )
+    sources = [source for source, walks in found for _ in walks]
+    is_first, score = split([walk for _, walks in found for walk in walks])
+    pair = f"{sources[0]} and {sources[is_first.argmin()]}"
+    if score < calibration.usual_score(APART_IN_ANY_SCENE):
+        raise GaitfastError(f"{pair} show different people. If they don't, enroll the sources one at a time.")
+    if score < calibration.usual_score(APART_IN_A_VIDEO):
+        logger.warning(
+            "The walks in %s are no more alike than strangers'. Check that they are one person's.", pair
+        )
 
 
 def _choice_needed(cause: str, source: PathLike, tracks: Sequence[Track]) -> GaitfastError:

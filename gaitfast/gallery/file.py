@@ -90,6 +90,14 @@ def read_walks(path: Path, model: str | None = None) -> list[EnrolledWalk]:
         return _contents(database, path, model)[1]
 
 
+def model_of(path: Path) -> str | None:
+    """The digest of the model that the gallery was enrolled with, if it has begun."""
+    if not path.exists():
+        return None
+    with _transaction(path) as database:
+        return _contents(database, path)[0] if _has_tables(database) else None
+
+
 def check_destination(path: Path, model: str) -> None:
     """Says early what `add_walks` would refuse."""
     if not path.parent.is_dir():
@@ -178,7 +186,9 @@ def _transaction(path: Path, *, write: bool = False) -> Iterator[sqlite3.Connect
         _check_header(path)
         address = f"{path.absolute().as_uri()}?mode=rw"  # a reader, too, may have to undo a killed write
         try:
-            with closing(sqlite3.connect(address, PATIENCE, isolation_level=None, uri=True)) as database:
+            with closing(
+                sqlite3.connect(address, timeout=PATIENCE, isolation_level=None, uri=True)
+            ) as database:
                 for setting in _SETTINGS:
                     database.execute(f"PRAGMA {setting}")
                 database.execute("BEGIN IMMEDIATE" if write else "BEGIN")

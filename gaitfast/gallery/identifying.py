@@ -1,6 +1,5 @@
 """Names the people in a video, or says that they are unknown."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,16 +9,12 @@ import torch
 from gaitfast.core.files import PathLike
 from gaitfast.core.progress import Progress, silent
 from gaitfast.errors import GaitfastError
-from gaitfast.evaluation.calibration import Calibration, load_calibration
+from gaitfast.evaluation.calibration import load_calibration
 from gaitfast.gallery import FALSE_ACCEPT_RATE, MATCHES
-from gaitfast.gallery.file import read_walks
-from gaitfast.gallery.threshold import Roster, choose_threshold, threshold_in_crowd
-from gaitfast.gallery.tracks import OpenTracks, Track, WalkModel, nothing_to_judge, read_sightings
+from gaitfast.gallery.file import FEATURE_DTYPE, read_walks
+from gaitfast.gallery.tracks import OpenTracks, Track, WalkModel, nothing_to_judge, read_sightings, run_for
 from gaitfast.video.annotate import Annotator
 from gaitfast.video.options import DEFAULT_OPTIONS, VideoOptions
-from gaitfast.video.sightings import in_view_at_once
-
-CROWD = 50  # tracks of a video that are kept, to be compared with each other
 
 
 @dataclass(frozen=True)
@@ -74,6 +69,9 @@ class Identifier:
         threshold: a score of the caller's choice, in place of a rate.
         matches: how many of the nearest people an answer lists.
         device: where the model runs.
+
+    Attributes:
+        is_for_own_footage: whether the rate holds only for footage like that which calibrated the run.
     """
 
     def __init__(
@@ -87,26 +85,33 @@ class Identifier:
         device: str | torch.device = "auto",
     ) -> None:
         _check_options(false_accept_rate, threshold, matches)
-        self.model = WalkModel(run, device)
+        self.model = WalkModel(run_for(run, gallery), device)
         self.threshold, self.false_accept_rate, self._matches = threshold, false_accept_rate, matches
-        self._roster = Roster(read_walks(Path(gallery), self.model.digest), self.model.recogniser)
-        self._calibration: Calibration | None = None
-        if threshold is None and self._roster.names:
+        self.is_for_own_footage = False
+        walks = read_walks(Path(gallery), self.model.digest)
+        self._names = sorted({walk.name for walk in walks})
+        numbers = {name: number for number, name in enumerate(self._names)}
+        self._owners = np.array([numbers[walk.name] for walk in walks])
+        rows = np.array([np.frombuffer(walk.feature, FEATURE_DTYPE) for walk in walks], np.float32)
+        self._features = torch.from_numpy(rows).to(self.model.recogniser.device)
+        if threshold is None and walks:
+            calibration = load_calibration(self.model.run, self.model.recogniser)
             self.false_accept_rate = false_accept_rate or FALSE_ACCEPT_RATE
-            self._calibration = load_calibration(self.model.run)
-            self.threshold = choose_threshold(self._calibration, self.false_accept_rate, self._roster)
+            self.threshold = calibration.threshold(self.false_accept_rate, np.bincount(self._owners))
+            self.is_for_own_footage = calibration.is_for_own_footage
 
     def answer(self, track: Track) -> Answer:
         """Who this is, judging by the track so far."""
         if track.model.digest != self.model.digest:
             raise GaitfastError(f"The track is of {track.model.run.path}, another model than the gallery's.")
-        matches = [] if track.problem or not self._roster.names else self._nearest(track.feature())
+        matches = [] if track.problem or not self._names else self._nearest(track.feature())
+        is_match = matches and self.threshold is not None and matches[0].score > self.threshold
         return Answer(
             track=track.track,
             start=round(track.start, 3),
             end=round(track.end, 3),
             frames=track.usable,
-            name=_name(matches, self.threshold),
+            name=matches[0].name if is_match else None,
             matches=matches,
             threshold=self.threshold,
             false_accept_rate=self.false_accept_rate,
@@ -125,39 +130,22 @@ class Identifier:
         annotator = None if annotate is None else Annotator(source, annotate, options.frame_rate)
         sightings = read_sightings(source, self.model, options, progress)
         tracks = OpenTracks(self.model).follow(annotator.record(sightings) if annotator else sightings)
-        answers = sorted(self._answer_all(tracks), key=lambda answer: answer.track)
+        answers = one_place_each(sorted(map(self.answer, tracks), key=lambda answer: answer.track))
         if all(answer.problem for answer in answers):
             raise nothing_to_judge(source, {answer.track: answer.problem for answer in answers})
         if annotator:
             annotator.write({each.track: f"{each.track}: {each.verdict}" for each in answers}, progress)
         return answers
 
-    def _answer_all(self, tracks: Iterable[Track]) -> list[Answer]:
-        answers, crowd = [], list[Track]()
-        for track in tracks:
-            answers.append(self.answer(track))
-            if not track.problem and len(crowd) < CROWD:
-                crowd.append(track)
-        threshold = self._threshold_among(crowd)
-        return one_place_each(
-            [replace(each, name=_name(each.matches, threshold), threshold=threshold) for each in answers]
-        )
-
-    def _threshold_among(self, crowd: list[Track]) -> float | None:
-        """Tracks in view at once are of different people, so they show how alike strangers look here."""
-        if self._calibration is None or len(crowd) < 2:
-            return self.threshold
-        assert self.threshold is not None and self.false_accept_rate is not None
-        features = torch.stack([track.feature() for track in crowd])
-        together = np.triu([[in_view_at_once(first, second) for second in crowd] for first in crowd], 1)
-        scores = self.model.recogniser.similarity(features, features).cpu().numpy()[together]
-        people, share = int(together.any(1).sum()) + 1, self.false_accept_rate / self._roster.walks
-        return max(self.threshold, threshold_in_crowd(self._calibration, share, scores, people))
-
     def _nearest(self, feature: torch.Tensor) -> list[Match]:
-        scores = self._roster.scores(feature)
+        """A person's score is that of the nearest of their walks."""
+        similarities = self.model.recogniser.similarity(
+            feature[None].to(self._features.device), self._features
+        )
+        scores = np.full(len(self._names), -1.0)
+        np.maximum.at(scores, self._owners, similarities[0].clamp(max=1).cpu().numpy())
         best = np.argsort(-scores, kind="stable")[: self._matches]
-        return [Match(self._roster.names[person], float(scores[person])) for person in best]
+        return [Match(self._names[person], float(scores[person])) for person in best]
 
 
 def identify(
@@ -206,16 +194,13 @@ def one_place_each(answers: list[Answer]) -> list[Answer]:
     def is_outscored(answer: Answer) -> bool:
         return any(
             rival.name == answer.name
-            and in_view_at_once(rival, answer)
+            and rival.start <= answer.end
+            and answer.start <= rival.end
             and rival.matches[0].score > answer.matches[0].score
             for rival in named
         )
 
     return [replace(answer, name=None) if is_outscored(answer) else answer for answer in answers]
-
-
-def _name(matches: list[Match], threshold: float | None) -> str | None:
-    return matches[0].name if matches and threshold is not None and matches[0].score > threshold else None
 
 
 def _check_options(rate: float | None, threshold: float | None, matches: int) -> None:

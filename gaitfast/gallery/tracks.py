@@ -15,20 +15,16 @@ from gaitfast.data import AlignedWalk, NeedsMasks, read_walk
 from gaitfast.data.store import CONTENTS
 from gaitfast.errors import GaitfastError
 from gaitfast.evaluation import load_recogniser
-from gaitfast.evaluation.calibration import model_digest
-from gaitfast.gallery.file import FEATURE_DTYPE, EnrolledWalk
+from gaitfast.gallery.file import FEATURE_DTYPE, EnrolledWalk, model_of
 from gaitfast.imaging.align import preprocessing
 from gaitfast.models.recogniser import FeatureStream
-from gaitfast.runs import Run
+from gaitfast.runs import Run, bundled
 from gaitfast.runs.record import describe_differences
 from gaitfast.video import PeopleFollower, Sighting, TrackSummary, VideoOptions, follow_people
 from gaitfast.video.frames import Pacer
 from gaitfast.video.options import DEFAULT_OPTIONS, METHODS
 from gaitfast.video.sightings import NOWHERE
 
-# Together at least one whole step, at any frame rate.
-MIN_FRAMES = 15
-MIN_SECONDS = 0.5
 BATCH = 64  # frames that the model gets at once
 
 
@@ -40,7 +36,13 @@ class WalkModel:
         in_colour = _trained_in_colour(self.run)
         self.recogniser = load_recogniser(self.run, device)
         self.needs_colour = in_colour and self.recogniser.reads_frames
-        self.digest = model_digest(self.run)
+        self.digest = self.run.digest()
+
+
+def run_for(run: PathLike, gallery: PathLike) -> PathLike:
+    """For a gallery of an earlier bundled model, "pretrained" goes on meaning that one."""
+    earlier = bundled.NAMES[:-1] if str(run) == bundled.PRETRAINED else ()
+    return next((name for name in earlier if Run(name).digest() == model_of(Path(gallery))), run)
 
 
 def _trained_in_colour(run: Run) -> bool:
@@ -75,17 +77,6 @@ class Track(TrackSummary):
         self._waiting: list[Sighting] = []
         self._feature: Tensor | None = None
         self._hash = hashlib.sha256()
-
-    @property
-    def problem(self) -> str | None:
-        """Why the walk so far can't be judged, if it can't."""
-        if self.usable >= MIN_FRAMES and self.usable_seconds >= MIN_SECONDS:
-            return None
-        left_out = "".join(f"; {count} {fault}" for fault, count in self.faults.most_common(2))
-        return (
-            f"too short to judge: {self.usable} usable frames in {self.usable_seconds:.1f} s, where "
-            f"{MIN_FRAMES} and {MIN_SECONDS} s are needed{left_out}"
-        )
 
     def feature(self) -> Tensor:
         """The gait feature so far: the row that `Recogniser.features` gives for the same frames."""

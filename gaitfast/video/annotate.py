@@ -62,7 +62,7 @@ class Annotator:
         path, rate = self._path, _measure_rate(self._source, self._frame_rate)
         with writing(path), TemporaryDirectory(prefix=".gaitfast-", dir=path.parent) as folder:
             draft = Path(folder, path.name)
-            _encode(draft, self._pictures(labels, progress), rate)
+            encode(draft, self._pictures(labels, progress), rate)
             refuse_existing(path)
             draft.rename(path)
 
@@ -85,7 +85,8 @@ def _measure_rate(source: PathLike, frame_rate: float) -> Fraction:
     return Fraction(frame_rate).limit_denominator(1001)
 
 
-def _encode(path: Path, pictures: Iterator[tuple[float, np.ndarray]], rate: Fraction) -> None:
+def encode(path: Path, pictures: Iterator[tuple[float, np.ndarray]], rate: Fraction) -> None:
+    """Writes RGB pictures, each with its time, as H.264."""
     import av
 
     format = FORMATS[path.suffix.lower()]

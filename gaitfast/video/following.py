@@ -1,7 +1,7 @@
 """From frames to sightings in one pass, and from a data set's video to one walk for a store."""
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field, replace
@@ -21,17 +21,19 @@ from gaitfast.imaging.skips import Skip
 from gaitfast.imaging.walks import Outcome
 from gaitfast.video.frames import Frame, Pacer, count_frames, read_frames, shrink
 from gaitfast.video.judging import Judge
-from gaitfast.video.masks import Masker, make_masker
-from gaitfast.video.masks.background import CAMERA_MOVES, VIEW_CHANGES
+from gaitfast.video.masks import make_masker
+from gaitfast.video.masks.background import CAMERA_MOVES, BackgroundModel
 from gaitfast.video.masks.supplied import SuppliedMasks, as_mask
+from gaitfast.video.masks.windows import Finder, MaskerFinder
 from gaitfast.video.options import DEFAULT_OPTIONS, UnusableVideo, VideoOptions, empty_room_beside
-from gaitfast.video.sightings import Sighting, cut_out, in_view_at_once
+from gaitfast.video.sightings import Sighting, TrackSummary
 from gaitfast.video.tracking import Tracker, Trail
 
 NOBODY = "nobody was found in it"
 
-MAX_RIVAL = 0.6  # of the walker's prominence that a passer-by may have
+MAX_RIVAL = 0.6  # of the walker's prominence, or height, that a passer-by may have
 SEVERAL = "several people walk in it, and none stands out"
+_CURES = {CAMERA_MOVES: " (try --masks maskrcnn or detr-sam)", NOBODY: " (it may be rotated)"}
 
 
 def follow_people(
@@ -47,20 +49,20 @@ def follow_people(
         progress: is called with the stage, the frames done and their total.
 
     Raises:
-        UnusableVideo: maybe after some sightings, as when the camera moves midway; or at the end, if
+        UnusableVideo: maybe after some sightings, as when the file is damaged midway; or at the end, if
             nobody was found.
     """
     total = count_frames(source)
     if options.models_background and options.background is None:
         options = replace(options, background=empty_room_beside(Path(source)))
-    masker = make_masker(options, Path(source))
+    finder = _make_finder(options, Path(source))
     frames = partial(read_frames, source, frame_rate=options.frame_rate)
-    pipeline, done = _Pipeline(masker), 0
+    pipeline, done = _Pipeline(finder), 0
     try:
-        if masker.preview_seconds:
+        if finder.preview_seconds:
             # Reading the start twice costs less than holding it.
             with closing(frames()) as start:
-                masker.preview(_opening(_thinned(start), masker.preview_seconds))
+                finder.preview(_opening(_thinned(start), finder.preview_seconds))
         with closing(frames()) as video:
             for frame in _thinned(video):
                 yield from pipeline.process(frame)
@@ -102,13 +104,15 @@ class PeopleFollower:
         """
         self._last = current = self._checked(np.asarray(frame), time, mask)
         if self._pipeline is None:
-            self._pipeline = _Pipeline(make_masker(self._options) if mask is None else SuppliedMasks())
+            self._pipeline = _Pipeline(
+                _make_finder(self._options) if mask is None else MaskerFinder(SuppliedMasks())
+            )
         if not self._pacer.admits(current.time):
             return []
         if self._waiting is None:
             return self._pipeline.process(current)
         self._waiting.append(current)
-        has_enough = current.time - self._waiting[0].time >= self._pipeline.masker.preview_seconds
+        has_enough = current.time - self._waiting[0].time >= self._pipeline.finder.preview_seconds
         return self._catch_up(self._pipeline) if has_enough else []
 
     def finish(self) -> list[Sighting]:
@@ -118,8 +122,8 @@ class PeopleFollower:
 
     def _catch_up(self, pipeline: "_Pipeline") -> list[Sighting]:
         waiting, self._waiting = self._waiting or [], None
-        if waiting and pipeline.masker.preview_seconds:
-            pipeline.masker.preview(_opening(waiting, pipeline.masker.preview_seconds))
+        if waiting and pipeline.finder.preview_seconds:
+            pipeline.finder.preview(_opening(waiting, pipeline.finder.preview_seconds))
         return [sighting for frame in waiting for sighting in pipeline.process(frame)]
 
     def _checked(self, pixels: np.ndarray, time: float | None, mask: np.ndarray | None) -> Frame:
@@ -142,9 +146,15 @@ class PeopleFollower:
         return Frame(index, time, shape, working.view, mask=None if mask is None else as_mask(mask))
 
 
+def _make_finder(options: VideoOptions, source: Path | None = None) -> Finder:
+    if options.models_background:
+        return BackgroundModel(options.background)
+    return MaskerFinder(make_masker(options, source))
+
+
 class _Pipeline:
-    def __init__(self, masker: Masker) -> None:
-        self.masker = masker
+    def __init__(self, finder: Finder) -> None:
+        self.finder = finder
         self.found_anyone = False
         self.rejected: Counter[str | None] = Counter()  # the frames of all that was no person, by fault
         self._tracker = Tracker()
@@ -152,25 +162,27 @@ class _Pipeline:
         self._numbers = count(1)
 
     def process(self, frame: Frame) -> list[Sighting]:
-        found, ended = self._tracker.step(cut_out(frame, self.masker.find(frame)), frame.time)
-        sightings = self._close(ended)
+        people = self.finder.find(frame, self._tracker.expected(frame.time))
+        found, ended = self._tracker.step(people, frame.time)
+        sightings = []
         for trail, raw in found.items():
             if trail not in self._judges:
                 shape = frame.working.shape[:2]
                 scale = np.tile(np.divide(frame.shape, shape)[::-1], 2)
                 self._judges[trail] = Judge(self._numbers, shape, scale)
             sightings += self._judges[trail].add(raw)
-        return sightings
+        return sightings + self._close(ended)
 
     def finish(self) -> list[Sighting]:
-        self.masker.finish()
-        return self._close(self._tracker.trails)
+        sightings = self._close(self._tracker.trails)
+        self.finder.finish(self.found_anyone)
+        return sightings
 
     def _close(self, trails: list[Trail]) -> list[Sighting]:
         sightings = []
         for trail in trails:
             judge = self._judges.pop(trail)
-            sightings += judge.finish(held_two=trail.held_two)
+            sightings += judge.finish()
             if judge.number is None:
                 self.rejected += judge.faults
             else:
@@ -193,33 +205,24 @@ def _opening(frames: Iterable[Frame], seconds: float) -> Iterator[Frame]:
 
 
 def _explain_nobody(rejected: Counter[str | None], options: VideoOptions) -> str:
-    if not rejected and options.models_background:
-        return "Nothing of a person's size moves in it. Someone who stands all the time isn't seen."
-    if not rejected:
-        return "Its masks show nothing of a person's size."
-    ((fault, _),) = rejected.most_common(1)
-    if fault is None or rejected.total() < 10:
-        return "Whatever appears is in view for too short a time to judge."
-    return f"What does appear is {fault} in most frames. A walker must be in view from head to foot."
+    fault = rejected.most_common(1)[0][0] if rejected.total() >= 10 else None
+    if fault is not None:
+        seen = f"What does appear is {fault} in most frames. A walker must be seen whole and alone."
+    elif options.models_background:
+        seen = "Nobody upright moves in it for long enough to judge, and someone who never moves isn't seen."
+    else:
+        seen = "Its masks show nobody upright for long enough to judge."
+    return f"{seen} If the video is rotated, so that people lie on their side in it, turn it upright."
 
 
 @dataclass
-class _Candidate:
-    usable: list[Sighting] = field(default_factory=list)
-    faults: list[tuple[int, str]] = field(default_factory=list)
+class _Candidate(TrackSummary):
+    sightings: list[Sighting] = field(default_factory=list)
 
     @property
     def prominence(self) -> float:
         """The subject of a data set's video is the one who is large in the picture for long."""
-        return sum(sighting.box[3] - sighting.box[1] for sighting in self.usable)
-
-    @property
-    def start(self) -> float:
-        return self.usable[0].time
-
-    @property
-    def end(self) -> float:
-        return self.usable[-1].time
+        return sum(each.box[3] - each.box[1] for each in self.sightings if each.fault is None)
 
 
 def align_video(
@@ -230,40 +233,47 @@ def align_video(
     where: str | None = None,
     colour: bool = True,
 ) -> Outcome:
-    """Aligns the main walker of a video file or a folder of frames. A bad video is a skip, not an error.
+    """Aligns every pass of a video's main walker, as one walk. A bad video is a skip, not an error.
 
     Args:
         labels: the walk's subject, condition and view.
+        source: a video file, or a folder of frames.
         where: the video's name in skips.
         colour: False gives silhouettes.
     """
     where = str(source) if where is None else where
     try:
-        walker, others = _main_walker(source, options)
+        sightings, others = _main_walker(source, options)
     except UnusableVideo as error:
-        cure = " (try --masks maskrcnn or detr-sam)" * (error.cause in (CAMERA_MOVES, VIEW_CHANGES))
-        return None, [Skip("walk", where, error.cause + cure)]
-    skips = [Skip("frame", f"{where}, frame {frame + 1}", fault) for frame, fault in walker.faults]
+        return None, [Skip("walk", where, error.cause + _CURES.get(error.cause, ""))]
+    skips = [
+        Skip("frame", f"{where}, frame {each.frame + 1}", each.fault) for each in sightings if each.fault
+    ]
     skips += [Skip("track", where, "not the main walker of its video")] * others
-    if len(walker.usable) < MIN_FRAMES:
+    usable = [sighting for sighting in sightings if sighting.fault is None]
+    if len(usable) < MIN_FRAMES:
         return None, [*skips, Skip("walk", where, TOO_SHORT)]
-    masks = np.array([sighting.mask for sighting in walker.usable])
-    crops = np.array([sighting.crop for sighting in walker.usable]) if colour else None
+    masks = np.array([sighting.mask for sighting in usable])
+    crops = np.array([sighting.crop for sighting in usable]) if colour else None
     return assemble_walk(labels, masks, crops), skips
 
 
-def _main_walker(source: PathLike, options: VideoOptions) -> tuple[_Candidate, int]:
-    """The most prominent track, and how many others there are."""
-    tracks: defaultdict[int, _Candidate] = defaultdict(_Candidate)
+def _main_walker(source: PathLike, options: VideoOptions) -> tuple[list[Sighting], int]:
+    """The sightings of the most prominent track and of its other passes, and how many tracks are left."""
+    tracks: dict[int, _Candidate] = {}
     for held, sighting in enumerate(follow_people(source, options)):
         if held >= limits.MAX_WALK_FRAMES:
             raise UnusableVideo(f"it is past the limit of {limits.MAX_WALK_FRAMES:,} frames a walk")
-        if sighting.fault is None:
-            tracks[sighting.track].usable.append(sighting)
-        else:
-            tracks[sighting.track].faults.append((sighting.frame, sighting.fault))
-    walker, *others = sorted(tracks.values(), key=lambda track: -track.prominence)
-    rival = MAX_RIVAL * walker.prominence
-    if any(other.prominence > rival and in_view_at_once(other, walker) for other in others):
-        raise UnusableVideo(SEVERAL)
-    return walker, len(others)
+        track = tracks.setdefault(sighting.track, _Candidate(sighting.track))
+        track.add(sighting)
+        track.sightings.append(sighting)
+    main, *others = sorted(tracks.values(), key=lambda track: -track.prominence)
+    passes = [main]
+    for walk in (other for other in others if not other.problem):
+        rival = next((each for each in passes if each.walks_beside(walk)), None)
+        if rival and walk.prominence > MAX_RIVAL * rival.prominence:
+            raise UnusableVideo(SEVERAL)
+        if not rival and walk.prominence * main.usable > MAX_RIVAL * main.prominence * walk.usable:
+            passes.append(walk)
+    passes.sort(key=lambda track: track.start)
+    return [sighting for track in passes for sighting in track.sightings], len(tracks) - len(passes)

@@ -34,12 +34,11 @@ class VideoOptions:
 
     Attributes:
         masks: "auto", "background", "maskrcnn", "detr-sam", the path of a folder or a video of masks,
-            or a `Masker`. "auto" is the background model, and refuses a camera that moves; "background"
-            only warns of one.
+            or a `Masker`. "auto" and "background" are the background model with the bundled segmenter.
         background: a clip or a picture of the empty scene, for the background model.
         weights: for "maskrcnn", a file; for "detr-sam", a folder that holds `detr` and `sam`.
         frame_rate: of frames that have no times of their own.
-        device: where a network runs.
+        device: where a mask network, or the gait model, runs.
     """
 
     masks: "PathLike | Masker" = "auto"

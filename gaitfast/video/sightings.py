@@ -3,17 +3,10 @@
 import math
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Protocol
 
-import cv2
 import numpy as np
-import torch
 
-from gaitfast import ops
-from gaitfast.imaging.align import SOFT_EDGE
 from gaitfast.imaging.bodies import CUT, MOSTLY_MISSING, TOO_SMALL
-from gaitfast.video.frames import Frame
-from gaitfast.video.masks import People
 
 MERGED = "merged with another person"
 HIDDEN = "partly hidden"
@@ -29,8 +22,9 @@ _MAX_FRAME_SECONDS = 0.25  # a longer step from one sighting to the next is a ga
 Box = tuple[float, float, float, float]
 NOWHERE = (0.0, 0.0, 0.0, 0.0)  # the box of a walk that was read aligned
 
-MAX_FOREIGN = 0.03  # of someone's area that another's may have inside their box
-_LOOK = (6, 1)  # bands from head to foot, whose colours tell people apart
+# A walk is a track with this much that is usable: at least one whole step, at any frame rate.
+WALK_FRAMES = 15
+WALK_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -81,6 +75,22 @@ class TrackSummary:
     usable_seconds: float = 0.0
     faults: Counter[str] = field(default_factory=Counter)
     first_box: Box | None = None
+    _usable_span: tuple[float, float] = field(default=(math.inf, -math.inf), repr=False)
+
+    @property
+    def problem(self) -> str | None:
+        """Why the track so far is no walk that can be judged, if it isn't."""
+        if self.usable >= WALK_FRAMES and self.usable_seconds >= WALK_SECONDS:
+            return None
+        left_out = "".join(f"; {count} {fault}" for fault, count in self.faults.most_common(2))
+        return (
+            f"too short to judge: {self.usable} usable frames in {self.usable_seconds:.1f} s, where "
+            f"{WALK_FRAMES} and {WALK_SECONDS} s are needed{left_out}"
+        )
+
+    def walks_beside(self, other: "TrackSummary") -> bool:
+        """Whether the two were seen whole at the same time, and so are two people beyond doubt."""
+        return self._usable_span[0] <= other._usable_span[1] and other._usable_span[0] <= self._usable_span[1]
 
     def add(self, sighting: Sighting) -> None:
         """Counts the track's next sighting."""
@@ -88,83 +98,34 @@ class TrackSummary:
             self.faults[sighting.fault] += 1
         else:
             self.usable += 1
+            self._usable_span = min(self._usable_span[0], sighting.time), sighting.time
             self.usable_seconds += min(sighting.time - self.end, _MAX_FRAME_SECONDS) if self.frames else 0
         self.frames += 1
         self.start, self.end = min(self.start, sighting.time), sighting.time
         self.first_box = self.first_box or sighting.box
 
 
-class _Span(Protocol):
-    @property
-    def start(self) -> float: ...
-    @property
-    def end(self) -> float: ...
-
-
-def in_view_at_once(first: _Span, second: _Span) -> bool:
-    """Whether two tracks share a moment, and so are of different people."""
-    return first.start <= second.end and second.start <= first.end
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class RawSighting:
     """A sighting before it is aligned and judged, in working pixels. It may not even be of a person."""
 
     frame: int
     time: float
-    box: Box
-    area: int
-    look: np.ndarray  # [4, bands]: the mean colour of each band, and how much of it the mask covers
+    box: Box  # around what is seen
+    extent: Box  # around the whole person, seen or not
+    look: np.ndarray  # [bands, 4]: the mean colour of each band from head to foot, and its area
     origin: tuple[int, int]  # x and y of `mask` and `pixels` in the frame
     mask: np.ndarray
     pixels: np.ndarray
     fault: str | None
+    wholeness: float  # the segmenter's belief that this is one whole person; 0 after a fault beyond doubt
 
 
-def cut_out(frame: Frame, people: People) -> list[RawSighting]:
-    """Copies what a masker found out of the frame, so that the frame can go."""
-    if not len(people.boxes):
-        return []
-    pixels = frame.working
-    masks = torch.from_numpy(people.masks).expand(len(people.boxes), -1, -1)
-    looks, boxes = _looks(pixels, masks, people.boxes), people.boxes.tolist()
-    height, width = pixels.shape[:2]
-    sightings = []
-    for index, (mask, (x1, y1, x2, y2)) in enumerate(zip(masks.numpy(), boxes, strict=True)):
-        area = _solid_area(mask, x1, y1, x2, y2)
-        edge = int(SOFT_EDGE * (y2 - y1)) + 1
-        if _solid_area(mask, max(x1 - edge, 0), max(y1 - edge, 0), x2 + edge, y2 + edge) > area:
-            edge = 0  # someone else is that near
-        left, top = max(x1 - edge, 0), max(y1 - edge, 0)
-        window = np.s_[top : y2 + edge, left : x2 + edge]
-        fault = None
-        if min(x1, y1, width - x2, height - y2) <= 1:
-            fault = AT_BORDER
-        elif _foreign_area(index, masks.numpy(), boxes) > MAX_FOREIGN * area:
-            fault = MERGED
-        body = area, looks[index], (left, top), mask[window].copy(), pixels[window].copy()
-        sightings.append(RawSighting(frame.index, frame.time, (x1, y1, x2, y2), *body, fault))
-    return sightings
-
-
-def _looks(pixels: np.ndarray, masks: torch.Tensor, boxes: np.ndarray) -> np.ndarray:
-    """The mean colour of each band along the middle of each box, where its mask is set."""
-    windows, indices = torch.from_numpy(boxes).float(), torch.from_numpy(np.zeros(len(boxes), np.int64))
-    frames = torch.from_numpy(pixels)[None]
-    colour = ops.soft_mask_crop(frames, masks, windows, size=_LOOK, frame_indices=indices).numpy()[..., 0]
-    cover = ops.soft_mask_crop(masks[..., None], masks, windows, size=_LOOK).numpy()[..., 0]
-    return np.concatenate([np.minimum(colour / (cover + 1e-6), 1), cover], 1)
-
-
-def _solid_area(mask: np.ndarray, x1: int, y1: int, x2: int, y2: int) -> int:
-    return cv2.countNonZero(mask[y1:y2, x1:x2] & 128) if x1 < x2 and y1 < y2 else 0
-
-
-def _foreign_area(index: int, masks: np.ndarray, boxes: list[list[int]]) -> int:
-    """The pixels of others in this one's box."""
-    x1, y1, x2, y2 = boxes[index]
-    return sum(
-        _solid_area(masks[other], max(x1, left), max(y1, top), min(x2, right), min(y2, bottom))
-        for other, (left, top, right, bottom) in enumerate(boxes)
-        if other != index and left < x2 and x1 < right
-    )
+def overlap(first: Box, second: Box) -> float:
+    """Intersection over union."""
+    width = min(first[2], second[2]) - max(first[0], second[0])
+    height = min(first[3], second[3]) - max(first[1], second[1])
+    if width <= 0 or height <= 0:
+        return 0.0
+    areas = sum((x2 - x1) * (y2 - y1) for x1, y1, x2, y2 in (first, second))
+    return width * height / (areas - width * height)

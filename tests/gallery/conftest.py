@@ -56,14 +56,14 @@ def run(trained):
 
 @pytest.fixture(scope="session")
 def video(tmp_path_factory):
-    """`video(person, clothes)`: two seconds of one walker."""
+    """`video(person, take)`: two seconds of one walker."""
     pytest.importorskip("av")
     folder = tmp_path_factory.mktemp("videos")
 
     @cache
-    def make(person, clothes=0):
-        walk = Walk.of(person, clothes, phase=0.3 * clothes)
-        return film(folder / f"{person}-{clothes}.mp4", [walk], seconds=2)
+    def make(person, take=0):
+        walk = Walk.of(person, phase=0.3 * take)
+        return film(folder / f"{person}-{take}.mp4", [walk], seconds=2)
 
     return make
 

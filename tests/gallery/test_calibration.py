@@ -7,8 +7,8 @@ import torch
 
 from gaitfast.errors import GaitfastError
 from gaitfast.evaluation import calibration, load_recogniser
-from gaitfast.evaluation.calibration import FILE, calibrate, load_calibration
-from gaitfast.gallery import enroll
+from gaitfast.evaluation.calibration import CAMERAS, FILE, Strangers, calibrate, load_calibration
+from gaitfast.gallery import Identifier, enroll
 from gaitfast.runs import Run
 from gaitfast.runs.tensors import load_tensors, save_tensors
 from tests import toy
@@ -21,30 +21,23 @@ def copy(run, tmp_path):
     return Path(shutil.copytree(run, tmp_path / "run"))
 
 
-def test_training_scores_validation_subjects_against_everyone_else(run, stores):
+def calibration_of(run):
+    return load_calibration(Run(run), load_recogniser(run, "cpu"))
+
+
+def test_training_measures_validation_subjects_and_synthetic_ones(run, stores):
     trained, store = Run(run), stores["masks"]
-    walks = [index for index, walk in enumerate(store.walks) if walk.subject <= "024"]
-    features, people = (
-        load_recogniser(trained).features(store, walks),
-        [store.walks[i].subject for i in walks],
-    )
-    expected = [
+    walks = [index for index, walk in enumerate(store.walks) if walk.subject in trained.record.validation]
+    features = load_recogniser(trained, "cpu").features(store, walks)
+    scores = [
         features[a] @ features[b]
         for a in range(len(walks))
         for b in range(a)
-        if people[a] != people[b] and {people[a], people[b]} & trained.record.validation.keys()
+        if store.walks[walks[a]].subject != store.walks[walks[b]].subject
     ]
-    [view] = load_calibration(trained).views
-    np.testing.assert_allclose(view.scores, sorted(expected), atol=1e-5)
-    assert (view.people, view.trials) == (24, 18 * 23 + 54 * 6)
-
-
-def test_landmarks_keep_the_spread_of_features_and_match_none():
-    features = torch.randn(20, 50) * torch.linspace(0.1, 2, 50)
-    features -= features.mean(0)
-    landmarks = calibration._landmarks(features)
-    torch.testing.assert_close(landmarks.T @ landmarks / 32, features.T @ features / 20, atol=1e-4, rtol=0)
-    assert torch.cdist(landmarks, features).min() > 0.3 * features.norm(dim=1).min()
+    own, *synthetic = calibration_of(run).scenes
+    assert own == pytest.approx(Strangers.of(np.array(scores), 6), abs=1e-3)
+    assert len(synthetic) == len(CAMERAS) and not calibration_of(run).is_for_own_footage
 
 
 def test_a_large_store_is_sampled_evenly(stores, monkeypatch):
@@ -54,19 +47,32 @@ def test_a_large_store_is_sampled_evenly(stores, monkeypatch):
     assert set(np.unique(subjects, return_counts=True)[1]) == {2} and len(subjects) == 64
 
 
-def test_a_run_without_calibration_is_told_its_ways_forward(gaitfast, copy, stores, silhouettes, tmp_path):
+def test_a_run_without_calibration_is_measured_on_synthetic_walkers(run, copy):
     (copy / FILE).unlink()
-    enroll(copy, tmp_path / "gallery", "Ann", silhouettes(0))
-    identify = ("identify", copy, tmp_path / "gallery", silhouettes(0), "--json")
-    code, _, err = gaitfast(*identify)
-    assert code == 1 and "gaitfast calibrate" in err and "--threshold" in err
-    assert '"name": "Ann",\n    "matches"' in gaitfast(*identify, "--threshold", 0.9)[1]
+    np.testing.assert_allclose(calibration_of(copy).scenes, calibration_of(run).scenes[1:], atol=1e-3)
 
-    code, out, _ = gaitfast("calibrate", copy, stores["masks"].path)
-    assert code == 0 and "on 14 people" in out  # 6 validation and 8 test subjects
-    assert '"name": "Ann",\n    "matches"' in gaitfast(*identify)[1]
+
+def test_calibrating_is_for_ones_own_footage(gaitfast, copy, stores, silhouettes, tmp_path):
+    enroll(copy, gallery := tmp_path / "gallery", "Ann", silhouettes(0))
+    general, scope = Identifier(copy, gallery).threshold, "in footage like that which calibrated"
+    assert scope not in gaitfast("identify", copy, gallery, silhouettes(0))[2]
     assert "--replace" in gaitfast("calibrate", copy, stores["masks"].path)[2]
-    assert gaitfast("calibrate", copy, stores["masks"].path, "--replace")[0] == 0
+    code, out, _ = gaitfast("calibrate", copy, stores["masks"].path, "--replace")
+    assert code == 0 and "on 14 people" in out  # 6 validation and 8 test subjects
+    assert Identifier(copy, gallery).threshold < general
+    assert scope in gaitfast("identify", copy, gallery, silhouettes(0))[2]
+
+
+def test_the_bundled_model_is_calibrated_in_a_copy_that_shares_its_galleries(stores, silhouettes, tmp_path):
+    assert (Run("pretrained").path / FILE).exists()
+    enroll("pretrained", gallery := tmp_path / "gallery", "Ann", silhouettes(0))
+    with pytest.raises(GaitfastError, match="--out"):
+        calibrate("pretrained", stores["masks"].path, replace=True)
+    calibrate("pretrained", stores["masks"].path, out=tmp_path / "mine")
+    assert Identifier(tmp_path / "mine", gallery).is_for_own_footage
+    assert not Identifier("pretrained", gallery).is_for_own_footage
+    with pytest.raises(GaitfastError, match="exists"):
+        calibrate("pretrained", stores["masks"].path, out=tmp_path / "mine")
 
 
 def test_training_subjects_never_calibrate(tmp_path):
@@ -77,7 +83,7 @@ def test_training_subjects_never_calibrate(tmp_path):
     others = toy.toy_store(tmp_path / "others", toy.toy_walks(range(1, 7), "cd", ("000", "045", "090")))
     with pytest.raises(GaitfastError, match="--namesakes"):
         calibrate(run, others.path)
-    assert [view.people for view in calibrate(run, others.path, namesakes=True).views] == [6, 6]
+    assert [scene.people for scene in calibrate(run, others.path, namesakes=True).scenes] == [6, 6]
     with pytest.raises(GaitfastError, match="wasn't prepared like"):
         calibrate(run, toy.toy_store(tmp_path / "colour", channels=3).path, replace=True)
 
@@ -85,15 +91,15 @@ def test_training_subjects_never_calibrate(tmp_path):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"version": torch.tensor(2)}, "version 2, newer"),
+        ({"version": torch.tensor(3)}, "version 3, newer"),
         ({"model": torch.zeros(32, dtype=torch.uint8)}, "another model"),
-        ({"scores": torch.zeros(3)}, "damaged"),
+        ({"scenes": torch.zeros(3)}, "damaged"),
     ],
 )
 def test_a_newer_damaged_or_stale_file_is_refused(change, cause, copy):
     save_tensors(copy / FILE, load_tensors(copy / FILE) | change)
     with pytest.raises(GaitfastError, match=cause):
-        load_calibration(Run(copy))
+        calibration_of(copy)
 
 
 def test_version_1_still_opens(tmp_path):
@@ -102,21 +108,6 @@ def test_version_1_still_opens(tmp_path):
     store = toy.toy_store(tmp_path / "data", toy.toy_walks(range(8, 13)))
     measured = calibrate(run, store.path)
     shutil.copy(Path(__file__).with_name("calibration-version-1.safetensors"), run / FILE)
-    kept = load_calibration(Run(run))
-    assert (kept.people, kept.trials) == (5, 80)
-    for ours, theirs in zip(measured.views, kept.views, strict=True):
-        np.testing.assert_allclose(ours.scores, theirs.scores, atol=1e-4)
-
-
-def test_calibrating_keeps_the_guard_against_unfamiliar_footage(copy, stores):
-    trained = load_calibration(Run(copy))
-    again = calibrate(copy, stores["masks"].path, replace=True)
-    assert len(trained.landmarks) and torch.equal(again.landmarks, trained.landmarks)
-    np.testing.assert_array_equal(again.familiarity, trained.familiarity)
-
-    stored = load_tensors(copy / FILE)  # as if it had been trained on very different footage
-    save_tensors(copy / FILE, stored | {"familiarity": stored["familiarity"] + 10})
-    assert len(calibrate(copy, stores["masks"].path, replace=True).familiarity) == 14 * 3
-
-    (copy / FILE).unlink()
-    assert calibrate(copy, stores["masks"].path).landmarks.shape == trained.landmarks.shape
+    kept = calibration_of(run).scenes
+    assert len(kept) == len(measured.scenes) + len(CAMERAS)
+    np.testing.assert_allclose(kept[: len(measured.scenes)], measured.scenes, atol=1e-2)

@@ -12,9 +12,11 @@ from PIL import Image
 
 from gaitfast.data import read_walk
 from gaitfast.errors import GaitfastError
+from gaitfast.evaluation.calibration import Calibration
 from gaitfast.gallery import enroll, identify, list_people, remove_person
 from gaitfast.gallery.file import read_walks
 from gaitfast.gallery.tracks import WalkModel
+from gaitfast.runs import bundled
 from gaitfast.video import VideoOptions, read_frames
 from tests import toy
 from tests.video.scenes import Walk, backdrop, film, pictures, write_video
@@ -41,14 +43,14 @@ def in_turn(path, *people):
     pytest.importorskip("av")
     wall, times = backdrop(), np.arange(50) / 25
     scenes = (
-        chain(pictures([Walk.of(person, turn)], times, wall), [wall] * 50)
+        chain(pictures([Walk.of(person, phase=0.3 * turn)], times, wall), [wall] * 50)
         for turn, person in enumerate(people)
     )
     return write_video(path, chain(*scenes))
 
 
-def test_from_videos_to_a_name_on_the_command_line(gaitfast, run, gallery, video):
-    odd_name = "[red]Bo'); --\" :smile:"
+def test_from_videos_to_a_name_on_the_command_line(gaitfast, gallery, video):
+    run, odd_name = "pretrained", "[red]Bo'); --\" :smile:"
     code, out, _ = gaitfast("enroll", run, gallery, "Ann", video(ANN), video(ANN, 1))
     assert code == 0 and "2 walks of Ann" in out
     assert gaitfast("enroll", run, gallery, odd_name, video(BO))[0] == 0
@@ -122,6 +124,13 @@ def test_a_gallery_follows_its_weights_and_refuses_others(run, trained, gallery,
         enroll(trained("mvgsr"), gallery, "Bo", silhouettes(BO))
 
 
+def test_a_gallery_outlives_the_next_bundled_model(gallery, silhouettes, monkeypatch):
+    enroll("pretrained", gallery, "Ann", silhouettes(ANN))
+    monkeypatch.setattr(bundled, "NAMES", (*bundled.NAMES, "pretrained-next"))
+    enroll("pretrained", gallery, "Bo", silhouettes(BO))
+    assert identify("pretrained", gallery, silhouettes(ANN))[0].name == "Ann"
+
+
 def test_the_same_walk_is_enrolled_once_whatever_its_path(run, gallery, silhouettes, tmp_path):
     copy = shutil.copytree(silhouettes(ANN), tmp_path / "copy")
     first = enroll(run, gallery, "Ann", [silhouettes(ANN), copy])
@@ -187,18 +196,24 @@ def test_several_people_at_once_need_a_track(run, gallery, tmp_path):
     ]
 
 
-def test_people_who_look_alike_in_one_video_raise_its_threshold(run, gallery, video, tmp_path):
-    enroll(run, gallery, "Bo", video(BO))
-    [alone], twins = identify(run, gallery, video(ANN)), identify(run, gallery, together(tmp_path, ANN, ANN))
-    assert twins[0].threshold == twins[1].threshold > alone.threshold
-
-
-def test_walks_in_turn_are_enrolled_only_if_they_are_one_persons(run, gallery, tmp_path):
-    assert enroll(run, gallery, "Ann", in_turn(tmp_path / "twice.mp4", ANN, ANN)).added == 2
+def test_walks_are_enrolled_only_if_they_are_one_persons(gallery, video, tmp_path, monkeypatch):
+    monkeypatch.setattr(Calibration, "usual_score", lambda *_: 0.7)  # so that the weights matter little
+    assert enroll("pretrained", gallery, "Ann", in_turn(tmp_path / "twice.mp4", ANN, ANN)).added == 2
     mixed = in_turn(tmp_path / "mixed.mp4", BO, STRANGER)
-    with pytest.raises(GaitfastError, match="may be of different people"):
-        enroll(run, gallery, "Bo", mixed)
-    assert enroll(run, gallery, "Bo", mixed, tracks=[1]).added == 1
+    with pytest.raises(GaitfastError, match=r"walks of different people(.|\n)*track 2:"):
+        enroll("pretrained", gallery, "Bo", mixed)
+    with pytest.raises(GaitfastError, match=r"1-0\.mp4 and .*2-0\.mp4 show different people"):
+        enroll("pretrained", gallery, "Bo", [video(BO), video(STRANGER)])
+    assert enroll("pretrained", gallery, "Bo", mixed, tracks=[1]).added == 1
+
+
+def test_someone_who_is_too_briefly_in_view_to_judge_is_nobody(run, gallery, tmp_path):
+    wall, times = backdrop((480, 240)), np.arange(40) / 25
+    brief = pictures([Walk.of(BO, start=(0.1, 0.8), end=(-0.2, 0.8))], times, wall)
+    walker = pictures([Walk.of(ANN, start=(0.9, 0.85), end=(0.55, 0.85))], times, wall)
+    frames = (np.hstack([left[:, :160], right[:, 160:]]) for left, right in zip(brief, walker, strict=True))
+    path = write_video(tmp_path / "a.mp4", frames)
+    assert enroll(run, gallery, "Ann", path).added == 1
 
 
 def test_an_annotated_video_overwrites_nothing(run, gallery, video, silhouettes, tmp_path):
@@ -223,7 +238,6 @@ def test_an_emptied_gallery_knows_nobody(run, gallery, silhouettes):
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ("--far 0.00001", "smallest that they can is 0.0014"),
         ("--far 5", "between 0 and 1"),
         ("--far nan", "between 0 and 1"),
         ("--threshold nan", "from -1 to 1"),

@@ -5,8 +5,8 @@ from functools import partial
 from tests.video.scenes import Walk, film
 
 
-def _clip(person, clothes, path):
-    film(path, [Walk.of(person, clothes)], size=(192, 144))
+def _clip(person, take, path):
+    film(path, [Walk.of(person, phase=0.3 * take)], size=(192, 144))
 
 
 _CAST = {

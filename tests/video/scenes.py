@@ -7,7 +7,8 @@ from itertools import chain
 import cv2
 import numpy as np
 
-from gaitfast.data.walkers import Outfit, Walker, render_walk
+from gaitfast.synthetic.drawing import render_walk
+from gaitfast.synthetic.people import Outfit, Walker
 
 
 @dataclass

@@ -12,10 +12,10 @@ from matplotlib import colormaps
 
 from gaitfast.errors import GaitfastError
 from gaitfast.imaging.align import Shot, align_walk
-from gaitfast.video import Frame, PeopleFollower, VideoOptions, follow_people, read_frames
+from gaitfast.video import Frame, Masker, People, PeopleFollower, VideoOptions, follow_people, read_frames
 from gaitfast.video.masks import make_masker, scene
 from gaitfast.video.masks.background import BackgroundModel
-from gaitfast.video.sightings import cut_out
+from gaitfast.video.masks.windows import MaskerFinder
 from tests.video.scenes import Walk, backdrop, pictures, write_video
 
 pytest.importorskip("av")
@@ -107,14 +107,34 @@ def test_bad_options(options, message):
         VideoOptions(**options)
 
 
-@pytest.mark.parametrize("count", [1, 2, 7, 25])
-def test_median_leaves_out_what_is_masked(count):
+@pytest.mark.parametrize("count", [1, 2, 7, 16])
+def test_median_leaves_out_what_is_not_free(count):
     rng = np.random.default_rng(count)
     images = rng.integers(0, 256, (count, 9, 11, 3), np.uint8)
-    left_out = rng.random((count, 9, 11)) < 0.4
-    left_out[0] = False
-    expected = np.nanquantile(np.where(left_out[..., None], np.nan, images), 0.5, 0, method="lower")
-    assert np.array_equal(scene._median(list(images), list(left_out * np.uint8(255))), expected)
+    free = rng.random((count, 9, 11)) < 0.6
+    free[:4] = True
+    values = np.where(free[..., None], images, np.nan)
+    low, high = (np.nanquantile(values, 0.5, 0, method=method) for method in ("lower", "higher"))
+    median = scene.median(list(images), list(free * np.uint8(255)))
+    assert ((median == low) | (median == high)).all()
+
+
+def test_a_masker_of_ones_own_gets_its_preview_and_every_frame(tmp_path, clip):
+    frames, masks, prepared = clip
+
+    class Known(Masker):
+        preview_seconds = 0.4
+
+        def preview(self, frames):
+            self.previewed = len(list(frames))
+
+        def find(self, frame):
+            x, y, width, height = cv2.boundingRect(masks[frame.index] & 128)
+            return People(masks[frame.index][None], np.array([[x, y, x + width, y + height]]))
+
+    options = VideoOptions(masker := Known())
+    assert_as_prepared(follow_people(write_video(tmp_path / "a.mp4", frames), options), prepared)
+    assert masker.previewed == 10
 
 
 def test_mask_rcnn_with_random_weights(tmp_path):
@@ -132,7 +152,7 @@ def test_mask_rcnn_with_random_weights(tmp_path):
     masker.model.transform.min_size, masker.model.rpn._post_nms_top_n["testing"] = (240,), 8
     people = masker.find(frame := Frame(0, 0.0, (240, 320), backdrop))
     assert people.masks.shape == (len(people.boxes), 240, 320) and people.masks.dtype == np.uint8
-    assert len(cut_out(frame, people)) == len(people.boxes) > 0
+    assert len(MaskerFinder(masker).find(frame, [])) > 0
 
 
 @pytest.mark.parametrize("method", ["maskrcnn", "detr-sam"])
@@ -151,7 +171,10 @@ def test_detr_and_sam_agree_with_the_background_model():
     model, network = BackgroundModel(), make_masker(VideoOptions("detr-sam"))
     model.preview(frames)
     for frame in frames[0], frames[2]:
-        expected, people = model.find(frame), network.find(frame)
-        ours, theirs = people.masks.max(0) > 127, expected.masks[0] > 127
-        assert len(people.boxes) == len(expected.boxes) == 3
+        found, people = model.find(frame, []), network.find(frame)
+        ours = np.zeros(frame.shape, bool)
+        for raw in found:
+            ours[raw.origin[1] :, raw.origin[0] :][: len(raw.mask), : raw.mask.shape[1]] |= raw.mask > 127
+        theirs = people.masks.max(0) > 127
+        assert len(people.boxes) == len(found) == 3
         assert (ours & theirs).sum() / (ours | theirs).sum() > 0.75

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from gaitfast.video.masks.background import BackgroundModel
 from gaitfast.video.masks.masker import Masker, People
 from gaitfast.video.masks.networks import load_network
 from gaitfast.video.masks.supplied import MaskFolder, MaskVideo
@@ -12,11 +11,9 @@ __all__ = ["Masker", "People", "make_masker"]
 
 
 def make_masker(options: VideoOptions, source: Path | None = None) -> Masker:
-    """A masker for one video."""
+    """A masker for one video, for any masks but the default."""
     if isinstance(options.masks, Masker):
         return options.masks
-    if options.models_background:
-        return BackgroundModel(options.background, refuses_motion=options.masks == "auto")
     if options.masks in NETWORKS:
         return load_network(options.masks, Path(options.weights) if options.weights else None, options.device)
     path = Path(options.masks)

@@ -1,7 +1,7 @@
-"""Masks for a fixed camera: whatever differs from the empty scene."""
+"""The default masks. What differs from the empty scene says where to look, and the segmenter looks."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import takewhile
 from pathlib import Path
 
@@ -13,173 +13,170 @@ from gaitfast.imaging.images import decode_frame
 from gaitfast.imaging.limits import read_file
 from gaitfast.imaging.skips import UnusableFrame
 from gaitfast.video.frames import Frame, Pacer, is_image, read_frames, shrink
-from gaitfast.video.masks.masker import MIN_HEIGHT, Masker, People, find_blobs, people_in
-from gaitfast.video.masks.outline import soft_mask
-from gaitfast.video.masks.pixels import smooth
-from gaitfast.video.masks.scene import Scene
+from gaitfast.video.masks.camera import Camera
+from gaitfast.video.masks.masker import MIN_HEIGHT, find_blobs
+from gaitfast.video.masks.scene import Scene, enlarged, light_change, median, relit, thumbnail_of, warp
+from gaitfast.video.masks.windows import Finder, find_people
 from gaitfast.video.options import UnusableVideo
+from gaitfast.video.sightings import Box, RawSighting
 
 PREVIEW_SECONDS = 4.0
-SAMPLE_SECONDS = 0.16
-MAX_CHANGED = 0.5  # of the picture; more is no person
-MAX_BLIND_SECONDS = 1.5  # for which something may block the lens
+MAX_SAMPLES = 16  # of the preview
+SEARCH_SECONDS = 0.15  # between searches for newcomers
+UPDATE_SECONDS = 0.3
+MAX_CANDIDATES = 6  # of a search, the largest
+MARGIN = 0.06  # of a person's height, around them, that the scene doesn't learn from
+MAX_CHANGED = 0.5  # of the picture; with more, the scene is lost and starts anew
+MAX_LOST = 0.3  # of the searches, from which a video with nobody in it is blamed on the camera
 
-CAMERA_MOVES = "the camera moves"
-VIEW_CHANGES = "the camera moves, or the scene is cut or lit anew"
-
-
-MAX_SHIFT = 0.8  # pixels of the thumbnail
-_THUMBNAIL_PIXELS = 400 * 300
-_PATCH = (15, 15)
-_PATIENCE = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 10, 0.03)
-_TILES = 8  # a side; each gives its best corner
-_MIN_CORNERS = 8  # that agree; a walker's trunk has fewer
-_MIN_SPREAD = 0.45  # of the frame's width, which they span
-_CHECK_SECONDS = 0.22
-_ANCHOR_SECONDS = 4.0  # the scene changes in time, and the background model follows a drift this slow
+CAMERA_MOVES = "the camera moves too much to be followed"
 
 logger = logging.getLogger(__name__)
 
 
-class BackgroundModel(Masker):
+class BackgroundModel(Finder):
     """Learns the scene from the video's first seconds, or from a clip or a picture of it without people."""
 
-    def __init__(self, empty_scene: PathLike | None = None, *, refuses_motion: bool = True) -> None:
+    def __init__(self, empty_scene: PathLike | None = None) -> None:
         self._empty_scene = None if empty_scene is None else Path(empty_scene)
         self.preview_seconds = PREVIEW_SECONDS if empty_scene is None else 0.0
-        self._refuses_motion = refuses_motion
-        self._camera: CameraWatch | None = CameraWatch()
-        self._scene: Scene | None = None
-        self._blind_since: float | None = None
-        self._has_seen = False
+        self._searches, self._updates = Pacer(SEARCH_SECONDS), Pacer(UPDATE_SECONDS)
+        self._searched = self._lost = 0
+        self._camera: Camera | None = None
 
     def preview(self, frames: Iterable[Frame]) -> None:
-        self._scene = Scene.from_samples(_samples(frames))
+        """A median holds whoever lingers. So it is taken anew without what stirs, and then without people."""
+        images, covered = _samples(frame.working for frame in frames)
+        changes = [cv2.medianBlur(seen.changes(), 3) for seen in _showing(median(images, covered), images)]
+        calm = [
+            mask & _calm(np.max(changes[max(i - 1, 0) : i + 2], 0), mask) for i, mask in enumerate(covered)
+        ]
+        rough, people = median(images, calm), [list[RawSighting]() for _ in images]
+        for step in (1, -1):  # each sample's people say where to look in the next
+            boxes: list[Box] = []
+            for image, found, scene in zip(
+                images[::step], people[::step], _showing(rough, images[::step]), strict=True
+            ):
+                if all(raw.fault for raw in found):
+                    frame = Frame(0, 0.0, image.shape[:2], image.view)
+                    found += find_people(frame, scene.window, boxes + _candidates(scene.changes(), image, []))
+                boxes = [raw.extent for raw in found]
+        # A sample in which nobody was found may still hold the people of the nearest other one.
+        peopled = [index for index, found in enumerate(people) if found] or [0]
+        nearest = (min(peopled, key=lambda other: abs(other - index)) for index in range(len(images)))
+        vacant = (_vacant(people[index], rough, rough) for index in nearest)
+        self._scene = Scene(median(images, list(map(np.bitwise_and, covered, vacant))))
 
-    def find(self, frame: Frame) -> People:
-        if self._camera and self._camera.has_moved(frame.working, frame.time):
-            self._report(CAMERA_MOVES, frame.time)
-        pixels = smooth(frame.working)
-        scene = self._scene = self._scene or self._read_empty_scene(pixels)
-        changed = scene.changes(pixels)
-        mask = np.zeros_like(changed)
-        if not self._is_blind(changed, frame.time):
-            blobs = scene.learn(pixels, changed, find_blobs(changed), frame.time)
-            for blob in (blob for blob in blobs if blob.height >= MIN_HEIGHT):
-                window = blob.window(2, mask.shape)
-                own = changed[window] & blob.draw(window)
-                np.maximum(
-                    mask[window], soft_mask(pixels[window], scene.pixels[window], own), out=mask[window]
-                )
-        return people_in(mask)
-
-    def finish(self) -> None:
-        if self._blind_since is not None and not self._has_seen:
-            self._report(VIEW_CHANGES, self._blind_since)
-
-    def _is_blind(self, changed: np.ndarray, time: float) -> bool:
-        if cv2.countNonZero(changed) <= MAX_CHANGED * changed.size:
-            self._blind_since, self._has_seen = None, True
-        elif self._blind_since is None:
-            self._blind_since = time
-        elif time - self._blind_since > MAX_BLIND_SECONDS:
-            self._report(VIEW_CHANGES, self._blind_since)
-        return self._blind_since is not None
-
-    def _report(self, cause: str, time: float) -> None:
-        if self._refuses_motion:
-            detail = (
-                f"That starts at about {time:.1f} s, and the default masks need a fixed camera. "
-                "Use --masks maskrcnn or --masks detr-sam, cut that part off, or film from a tripod."
+    def find(self, frame: Frame, expected: Sequence[Box]) -> list[RawSighting]:
+        pixels, thumbnail = frame.working, thumbnail_of(frame.working)
+        is_first = self._camera is None
+        if self._camera is None:
+            self._camera = Camera(
+                thumbnail if self._empty_scene is None else self._read(self._empty_scene, pixels)
             )
-            raise UnusableVideo(cause, detail)
-        if self._camera:
-            logger.warning("At about %.1f s %s, so the background model's masks may be wrong.", time, cause)
-        self._camera = None
+        people = np.multiply(expected, len(thumbnail) / len(pixels))
+        self._scene.see(pixels, thumbnail, self._camera.follow(thumbnail, people))
+        if not self._searches.admits(frame.time):
+            return find_people(frame, self._scene.window, expected)
+        changed = self._scene.changes()
+        self._searched += 1
+        if cv2.countNonZero(changed) > MAX_CHANGED * changed.size:
+            if is_first and self._empty_scene:
+                raise _another_view(self._empty_scene)
+            self._scene, self._lost = Scene(pixels.copy()), self._lost + 1
+            return []
+        found = find_people(frame, self._scene.window, [*expected, *_candidates(changed, pixels, expected)])
+        if self._updates.admits(frame.time):
+            self._scene.learn(_vacant(found, pixels, thumbnail))
+        return found
 
-    def _read_empty_scene(self, first: np.ndarray) -> Scene:
-        path = self._empty_scene
-        assert path is not None, "preview comes before find"
+    def finish(self, found_anyone: bool) -> None:
+        if self._lost <= MAX_LOST * self._searched:
+            return
+        cure = "Use --masks maskrcnn or --masks detr-sam, which need no background."
+        if not found_anyone:
+            raise UnusableVideo(CAMERA_MOVES, cure)
+        logger.warning("In much of the video %s, so people may be missed. %s", CAMERA_MOVES, cure)
+
+    def _read(self, path: Path, first: np.ndarray) -> np.ndarray:
+        """Takes the scene from the file, and returns its thumbnail."""
         if is_image(path):
             try:
-                samples = [smooth(shrink(decode_frame(read_file(str(path)))))]
+                pixels = shrink(decode_frame(read_file(str(path))))
             except UnusableFrame as cause:
                 raise UnusableVideo(f"the picture of the background is {cause}", source=path) from cause
         else:
-            samples = _samples(takewhile(lambda frame: frame.time < PREVIEW_SECONDS, read_frames(path)))
-        scene = Scene.from_samples(samples)
-        if scene.pixels.shape != first.shape or (self._refuses_motion and is_shifted(scene.pixels, first)):
-            detail = f"{path} must come from the same camera, in the same place and at the same size."
-            raise UnusableVideo("the clip of the empty scene shows another view", detail)
-        return scene
+            start = takewhile(lambda frame: frame.time < PREVIEW_SECONDS, read_frames(path))
+            pixels = median(*_samples(frame.working for frame in start))
+        if pixels.shape != first.shape:
+            raise _another_view(path)
+        self._scene = Scene(pixels)
+        return thumbnail_of(pixels)
 
 
-def _samples(frames: Iterable[Frame]) -> list[np.ndarray]:
-    pacer = Pacer(SAMPLE_SECONDS)
-    return [smooth(frame.working) for frame in frames if pacer.admits(frame.time)]
+def _another_view(path: Path) -> UnusableVideo:
+    detail = f"{path} must come from the same camera, in the same place and at the same size."
+    return UnusableVideo("the clip of the empty scene shows another view", detail)
 
 
-class CameraWatch:
-    """Notices a camera that moves: most of the scene's corners then shift together."""
-
-    def __init__(self) -> None:
-        self._checks, self._anchors = Pacer(_CHECK_SECONDS), Pacer(_ANCHOR_SECONDS)
-        self._anchor: _View | None = None
-
-    def has_moved(self, pixels: np.ndarray, time: float) -> bool:
-        if not self._checks.admits(time):
-            return False
-        thumbnail = _thumbnail(pixels)
-        moved = self._anchor is not None and self._anchor.is_shifted_in(thumbnail)
-        if self._anchors.admits(time):
-            self._anchor = _View(thumbnail)
-        return moved
-
-
-def is_shifted(before: np.ndarray, after: np.ndarray) -> bool:
-    return _View(_thumbnail(before)).is_shifted_in(_thumbnail(after))
+def _samples(pictures: Iterable[np.ndarray]) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """Evenly spaced pictures, each in the view and the light of the first, and the part that each covers."""
+    kept, stride, pose = list[tuple[np.ndarray, np.ndarray | None]](), 1, None
+    for index, pixels in enumerate(pictures):
+        thumbnail = thumbnail_of(pixels)
+        if index == 0:
+            camera, first = Camera(thumbnail), pixels
+        elif (movement := camera.follow(thumbnail)) is not None:
+            pose = movement if pose is None else movement @ pose
+        if index % stride == 0:
+            kept.append((pixels, None if pose is None else np.linalg.inv(enlarged(pose, thumbnail, pixels))))
+        if len(kept) > MAX_SAMPLES:
+            kept, stride = kept[::2], 2 * stride
+    images, black = [warp(pixels, back, first) for pixels, back in kept], np.zeros(first.shape[:2], np.uint8)
+    covered = [cv2.inRange(warp(~black, back, black), 255, 255) for _, back in kept]
+    return [relit(image, light_change(image, first)) for image in images], covered
 
 
-def _thumbnail(pixels: np.ndarray) -> np.ndarray:
-    """Detail alone, without the brightness that a change of light would alter."""
-    grey = shrink(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY), _THUMBNAIL_PIXELS)
-    return cv2.addWeighted(grey, 1, cv2.blur(grey, (31, 31)), -1, 128)
+def _showing(pixels: np.ndarray, images: Iterable[np.ndarray]) -> Iterator[Scene]:
+    scene = Scene(pixels)
+    for image in images:
+        scene.see(image, thumbnail_of(image), None)
+        yield scene
 
 
-class _View:
-    def __init__(self, thumbnail: np.ndarray) -> None:
-        self._thumbnail = thumbnail
-        height, width = (side // _TILES for side in thumbnail.shape)
-        self._corners = np.zeros((0, 2), np.float32)
-        if height and width:
-            strength = cv2.cornerMinEigenVal(thumbnail, 7)[: height * _TILES, : width * _TILES]
-            tiles = strength.reshape(_TILES, height, _TILES, width).swapaxes(1, 2).reshape(_TILES**2, -1)
-            (row, column), (y, x) = np.divmod(np.arange(_TILES**2), _TILES), np.divmod(tiles.argmax(1), width)
-            corners = np.column_stack([column * width + x, row * height + y])
-            self._corners = corners[tiles.max(1) > 2e-5].astype(np.float32)
+def _calm(changed: np.ndarray, like: np.ndarray) -> np.ndarray:
+    """0 where someone may be. Of a walker who stays in one place, little changes but the legs."""
+    calm, scale = np.full_like(like, 255), len(like) / len(changed)
+    reach = len(changed) // 16 | 1
+    near = cv2.dilate(changed, np.ones((reach, reach), np.uint8))
+    for outline in cv2.findContours(near, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]:
+        x, y, width, height = (round(scale * value) for value in cv2.boundingRect(outline))
+        calm[max(y - min(width, height), 0) : y + height, x : x + width] = 0
+    return calm
 
-    def is_shifted_in(self, thumbnail: np.ndarray) -> bool:
-        if len(self._corners) < _MIN_CORNERS:
-            return False
-        found, status, residuals = cv2.calcOpticalFlowPyrLK(
-            self._thumbnail,
-            thumbnail,
-            self._corners,
-            self._corners.copy(),
-            winSize=_PATCH,
-            criteria=_PATIENCE,
+
+def _candidates(changed: np.ndarray, pixels: np.ndarray, known: Sequence[Box]) -> list[Box]:
+    """Around what has changed in the thumbnail, apart from the people who are known."""
+    scale = len(pixels) / len(changed)
+    changed = cv2.morphologyEx(changed, cv2.MORPH_OPEN, np.ones((3, 2), np.uint8))
+    for x1, y1, x2, y2 in np.divide(known, scale).reshape(-1, 4):
+        margin = MARGIN * (y2 - y1)
+        cv2.rectangle(
+            changed, (int(x1 - margin), int(y1 - margin)), (int(x2 + margin), int(y2 + margin)), 0, -1
         )
-        before, after, is_tracked = self._corners, found, status.ravel() == 1
-        shifts = np.linalg.norm(after - before, axis=1)
-        x, y = before.astype(int).T
-        unshifted = cv2.boxFilter(cv2.absdiff(self._thumbnail, thumbnail), cv2.CV_32F, _PATCH)[y, x]
-        # Noise drifts too, but fits no better where it lands.
-        is_moved = is_tracked & (shifts > MAX_SHIFT) & (residuals.ravel() < 0.6 * unshifted)
-        needed = max(_MIN_CORNERS, 1.5 * np.count_nonzero(is_tracked & (shifts < MAX_SHIFT / 2)))
-        if np.count_nonzero(is_moved) < needed:
-            return False
-        # Loose enough for the parallax and the rolling shutter of a phone in the hand.
-        tolerance = 0.5 + 0.1 * float(np.median(shifts[is_moved]))
-        _, inliers = cv2.estimateAffine2D(before[is_moved], after[is_moved], ransacReprojThreshold=tolerance)
-        agreeing = before[is_moved][inliers.ravel() == 1]
-        return len(agreeing) >= needed and np.ptp(agreeing[:, 0]) >= _MIN_SPREAD * thumbnail.shape[1]
+    blobs = [blob for blob in find_blobs(changed) if scale * blob.height >= 0.7 * MIN_HEIGHT]
+    boxes = [(blob.axis - 1, blob.y1, blob.axis + 1, blob.y2) for blob in blobs[:MAX_CANDIDATES]]
+    return [(scale * x1, scale * y1, scale * x2, scale * y2) for x1, y1, x2, y2 in boxes]
+
+
+def _vacant(found: Sequence[RawSighting], pixels: np.ndarray, like: np.ndarray) -> np.ndarray:
+    """255 where nobody is, at the size of `like`."""
+    vacant, scale = np.full(like.shape[:2], 255, np.uint8), len(like) / len(pixels)
+    for raw in found:
+        outlines = cv2.findContours(
+            raw.mask & 192, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE, offset=raw.origin
+        )
+        scaled = [(scale * outline).astype(np.int32) for outline in outlines[0]]
+        for thickness in (cv2.FILLED, 1 + round(2 * MARGIN * scale * (raw.box[3] - raw.box[1]))):
+            cv2.drawContours(vacant, scaled, -1, 0, thickness)
+    return vacant

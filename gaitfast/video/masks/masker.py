@@ -13,7 +13,6 @@ import numpy as np
 
 from gaitfast.imaging.bodies import GAP_PER_AREA
 from gaitfast.video.frames import Frame
-from gaitfast.video.masks.pixels import above
 
 MIN_HEIGHT = 24  # pixels of a figure
 MIN_PIECE = 8  # pixels
@@ -65,37 +64,20 @@ class Blob:
     y2: int
     axis: float  # x of the middle of its largest piece
     area: float
-    contours: list[np.ndarray]
 
     @property
     def height(self) -> int:
         return self.y2 - self.y1
 
-    def window(self, margin: int, shape: tuple[int, ...]) -> tuple[slice, slice]:
-        """The rows and columns of its box, with a margin where the frame has room."""
-        return (
-            slice(max(self.y1 - margin, 0), min(self.y2 + margin, shape[0])),
-            slice(max(self.x1 - margin, 0), min(self.x2 + margin, shape[1])),
-        )
-
-    def draw(self, window: tuple[slice, slice]) -> np.ndarray:
-        """The window with 255 on and inside the outlines."""
-        rows, columns = window
-        canvas = np.zeros((rows.stop - rows.start, columns.stop - columns.start), np.uint8)
-        return cv2.drawContours(
-            canvas, self.contours, -1, 255, cv2.FILLED, offset=(-columns.start, -rows.start)
-        )
-
     def absorb(self, other: "Blob") -> None:
         self.x1, self.y1 = min(self.x1, other.x1), min(self.y1, other.y1)
         self.x2, self.y2 = max(self.x2, other.x2), max(self.y2, other.y2)
         self.area += other.area
-        self.contours += other.contours
 
 
 def people_in(mask: np.ndarray) -> People:
     """The figures in one soft mask of everybody."""
-    blobs = find_blobs(above(mask, 127))
+    blobs = find_blobs(mask & 128)
     boxes = [(blob.x1, blob.y1, blob.x2, blob.y2) for blob in blobs if blob.height >= MIN_HEIGHT]
     return People(mask[None], np.array(boxes, np.int64).reshape(-1, 4))
 
@@ -108,7 +90,7 @@ def find_blobs(binary: np.ndarray) -> list[Blob]:
         if width * height >= MIN_PIECE:
             # The outline runs through the centres of the outermost pixels.
             area = cv2.contourArea(contour) + width + height
-            pieces.append(Blob(x, y, x + width, y + height, x + width / 2, area, [contour]))
+            pieces.append(Blob(x, y, x + width, y + height, x + width / 2, area))
     blobs = sorted(pieces, key=lambda piece: -piece.area)[:MAX_PIECES]
     while len(joined := _join(blobs)) < len(blobs):
         blobs = joined

@@ -1,266 +1,152 @@
-"""The empty scene: recovered from frames that have people in them, and then kept up to date."""
+"""The empty scene, as the camera would see it now and in the present light."""
 
 from collections.abc import Sequence
-from functools import reduce
+from typing import Any
 
 import cv2
 import numpy as np
 
-from gaitfast.video.frames import Pacer, shrink
-from gaitfast.video.masks.masker import MIN_HEIGHT, Blob, find_blobs
-from gaitfast.video.masks.pixels import MIN_CONTRAST, above, contrast, light_change, relit, square
+from gaitfast.imaging.levels import brightest
+from gaitfast.video.frames import shrink
 
-UPDATE_SECONDS = 0.25
-UPDATE_RATE = 0.15
-NOISE_RATE = 0.05
-NOISE_FACTOR = 3.0
-MIN_VOTE = 0.45
-MAX_NOISE = 60
-EDGE_SHIFT = 0.33  # of the step across three pixels
-SETTLE_SECONDS = 30  # after which a thing that doesn't stir, such as a parked car, joins the scene
-GHOST_EDGES = 1.5  # how much stronger than the frame's the scene's edges are around a ghost
+THUMBNAIL_PIXELS = 400 * 300
+MIN_CONTRAST = 10  # levels of 255 from which a pixel counts as changed,
+NOISE_FACTOR = 3.0  # and this many times its usual contrast more
+NOISE_RATE = 0.1
+UPDATE_RATE = 0.3
+MAX_STEP = 24  # levels of a difference that an update heeds, so that a passing thing leaves little trace
+MAX_SHIFT = 0.03  # of the picture, after which the scene is moved to where the camera now looks
+MIN_SEEN = 0.2  # of the samples, in which a pixel of the first scene is free
+_GRID = 32  # points a side at which the light is measured
 
-_THUMBNAIL_PIXELS = 400 * 300
-_LAGS = (1, 2, 4)  # samples that are compared; a far walker's outline barely moves from one to the next
-_BINS = 32  # a channel
-_ODDS = 5  # how much more common in what moves than around it a foreign colour is
-_MIN_SHARE = 0.002  # of what moves, that a walker's colour has
-_MIN_PASSING = 0.08  # of its pixels, that lie where another colour is usual
-_MIN_STIRRING = 0.02  # the same for a walker who stays in one place; a signpost has none
-_MAX_MOTLEY = 0.6  # of the scene, in colours with less than that share
-_MIN_UPRIGHTNESS = 1.3  # height over width
-_MOVING, _WALKER = 1, 2  # degrees of suspicion, which add up
+type Rect = tuple[int, int, int, int]  # x, y, width and height; it may reach beyond the frame
+
+
+def thumbnail_of(pixels: np.ndarray) -> np.ndarray:
+    return shrink(pixels, THUMBNAIL_PIXELS)
 
 
 class Scene:
-    """All pictures are smoothed ones."""
+    """A picture of the scene, with the movement and the light that turn it into the latest frame's."""
 
-    def __init__(self, backdrop: np.ndarray, noise: np.ndarray) -> None:
-        self.pixels = backdrop
-        self._mean: np.ndarray = backdrop.astype(np.float32)
-        self._noise = noise.astype(np.float32)
-        self._threshold = self._thresholds()
-        self._contrast = np.zeros_like(noise)
-        self._changed: np.ndarray | None = None
-        self._updates = Pacer(UPDATE_SECONDS)
-        self._previous = backdrop  # the frame of the last update
-        self._rest = np.zeros(noise.shape, np.uint8)  # updates for which each changed pixel hasn't stirred
+    def __init__(self, pixels: np.ndarray) -> None:
+        self._pixels, self._thumbnail = pixels, thumbnail_of(pixels)
+        self._pose: np.ndarray | None = None  # from the scene's thumbnail to the frame's
+        self._noise = np.zeros(self._thumbnail.shape[:2], np.float32)
 
-    @classmethod
-    def from_samples(cls, samples: Sequence[np.ndarray]) -> "Scene":
-        scene = cls(*estimate_backdrop(samples))
-        for sample in samples[::-4]:  # someone who stood for most of them has left by the last
-            for blob in find_blobs(scene.changes(sample)):
-                if blob.height >= MIN_HEIGHT and scene._is_ghost(blob, sample):
-                    scene._absorb(blob, sample)
-        scene._changed = None
-        return scene
+    def see(self, pixels: np.ndarray, thumbnail: np.ndarray, movement: np.ndarray | None) -> None:
+        """Goes on to the next frame. `movement` is the camera's."""
+        self._frame, self._frame_thumbnail = pixels, thumbnail
+        if movement is not None:
+            self._pose = movement if self._pose is None else movement @ self._pose
+        self._seen = warp(self._thumbnail, self._pose, thumbnail)
+        self._light = light_change(self._seen, thumbnail)
 
-    def changes(self, pixels: np.ndarray) -> np.ndarray:
-        """Takes on the frame's light, and gives 255 where the frame still differs."""
-        if (change := light_change(self.pixels, pixels, self._changed)) is not None:
-            self._mean = cv2.transform(self._mean, change)
-            self.pixels = _to_bytes(self._mean)
-        self._contrast = contrast(pixels, self.pixels)
-        # A vote drops specks, and fills in plain clothes that match part of a pattern behind them.
-        votes = cv2.blur(cv2.compare(self._contrast, self._threshold, cv2.CMP_GT), (5, 5))
-        self._changed = above(votes, 255 * MIN_VOTE)
-        return self._changed
+    def window(self, rect: Rect) -> np.ndarray:
+        """Where the scene isn't known yet, it shows the frame."""
+        if self._pose is None:
+            return relit(cut(self._pixels, rect), self._light)
+        shift = np.array([[1, 0, -rect[0]], [0, 1, -rect[1]], [0, 0, 1]])
+        pose = shift @ enlarged(self._pose, self._thumbnail, self._pixels)
+        return relit(warp(self._pixels, pose, cut(self._frame, rect)), self._light)
 
-    def learn(self, pixels: np.ndarray, changed: np.ndarray, blobs: list[Blob], time: float) -> list[Blob]:
-        """Learns from the frame whose `changes` these are. Returns the blobs that aren't scenery."""
-        if not self._updates.admits(time):
-            return blobs
-        rest, self._rest = self._rest, np.zeros_like(self._rest)
-        blobs = [blob for blob in blobs if not self._settles(blob, pixels, rest)]
-        # What is thin and keeps changing, such as tape or twigs in the wind, raises the threshold there.
-        free: np.ndarray = cv2.bitwise_not(cv2.dilate(cv2.erode(changed, square(5)), square(17)))
-        cv2.accumulateWeighted(pixels, self._mean, UPDATE_RATE, free & ~changed)
-        cv2.accumulateWeighted(cv2.min(self._contrast, MAX_NOISE), self._noise, NOISE_RATE, free)
-        self.pixels, self._previous = _to_bytes(self._mean), pixels
-        self._threshold = self._thresholds()
-        return blobs
+    def changes(self) -> np.ndarray:
+        """255 where the thumbnail differs from the scene by more than it usually does there."""
+        difference = cv2.absdiff(self._frame_thumbnail, relit(self._seen, self._light))
+        self._contrast = cv2.blur(brightest(difference), (3, 3))
+        limit = cv2.convertScaleAbs(self._noise, alpha=NOISE_FACTOR, beta=MIN_CONTRAST)
+        return cv2.compare(self._contrast, limit, cv2.CMP_GT)
 
-    def _thresholds(self) -> np.ndarray:
-        """Higher where there is noise, and on edges, which tremble and which compression smears."""
-        edges = cv2.morphologyEx(cv2.cvtColor(self.pixels, cv2.COLOR_RGB2GRAY), cv2.MORPH_GRADIENT, square(3))
-        return cv2.max(
-            cv2.convertScaleAbs(self._noise, alpha=NOISE_FACTOR, beta=MIN_CONTRAST / 2),
-            cv2.max(cv2.convertScaleAbs(edges, alpha=EDGE_SHIFT), MIN_CONTRAST),
+    def learn(self, free: np.ndarray) -> None:
+        """After `changes`, moves toward the frame where `free`, a mask of the thumbnail's size, is set."""
+        height, width = self._frame.shape[:2]
+        cv2.accumulateWeighted(cv2.min(self._contrast, MAX_STEP), self._noise, NOISE_RATE, free)
+        if self._pose is not None and _shift(self._pose, free.shape) > MAX_SHIFT:
+            self._pixels, self._pose, self._light = self.window((0, 0, width, height)), None, None
+        pixels, frame = relit(self._pixels, self._light), self._frame
+        free = cv2.resize(free, (width, height), interpolation=cv2.INTER_NEAREST)
+        if self._pose is not None:  # moving the scene each time would blur it
+            back = np.linalg.inv(enlarged(self._pose, self._thumbnail, pixels))
+            frame, free = warp(frame, back, pixels), warp(free, back, np.zeros_like(free))
+        step: Any = (MAX_STEP,) * 3
+        near = cv2.min(cv2.max(frame, cv2.subtract(pixels, step)), cv2.add(pixels, step))
+        self._pixels = cv2.copyTo(
+            cv2.addWeighted(pixels, 1 - UPDATE_RATE, near, UPDATE_RATE, 0), free, pixels
         )
-
-    def _settles(self, blob: Blob, pixels: np.ndarray, rest: np.ndarray) -> bool:
-        """Absorbs a blob that doesn't stir, if it is a ghost or has rested for long."""
-        window = blob.window(0, rest.shape)
-        stirred = contrast(pixels[window], self._previous[window]) > self._threshold[window]
-        if np.count_nonzero(stirred) > 0.05 * blob.area:
-            return False
-        rested = round(cv2.mean(rest[window], blob.draw(window))[0]) + 1
-        if rested < SETTLE_SECONDS / UPDATE_SECONDS and not self._is_ghost(blob, pixels):
-            self._rest[window] = rested
-            return False
-        self._absorb(blob, pixels)
-        return True
-
-    def _is_ghost(self, blob: Blob, pixels: np.ndarray) -> bool:
-        """A ghost is the place of something that has left: its outline is in the scene, not in the frame."""
-        window = blob.window(3, pixels.shape)
-        rim = cv2.morphologyEx(blob.draw(window), cv2.MORPH_GRADIENT, square(3))
-        before, now = (
-            sum(cv2.mean(cv2.morphologyEx(image[window], cv2.MORPH_GRADIENT, square(5)), rim))
-            for image in (self.pixels, pixels)
-        )
-        return before > GHOST_EDGES * now
-
-    def _absorb(self, blob: Blob, pixels: np.ndarray) -> None:
-        window = blob.window(2, pixels.shape)
-        inside = cv2.dilate(blob.draw(window), square(5)) > 0
-        self._mean[window][inside] = self.pixels[window][inside] = pixels[window][inside]
+        self._thumbnail = thumbnail_of(self._pixels)
 
 
-def _to_bytes(mean: np.ndarray) -> np.ndarray:
-    return cv2.convertScaleAbs(mean)
+def _shift(pose: np.ndarray, shape: tuple[int, ...]) -> float:
+    """How far it moves the picture's corners, as a share of the sides."""
+    corners = np.array([[[0.0, 0], [1, 0], [0, 1], [1, 1]]]) * shape[::-1]
+    return float(np.abs((cv2.perspectiveTransform(corners, pose) - corners) / shape[::-1]).max())
 
 
-def estimate_backdrop(samples: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """The scene in the first sample's light, uint8 `[H, W, 3]`, and each pixel's usual contrast with it.
+def cut(image: np.ndarray, rect: Rect) -> np.ndarray:
+    """A copy of the rectangle, which is black beyond the image."""
+    x, y, width, height = rect
+    window = np.zeros((height, width, *image.shape[2:]), np.uint8)
+    part = image[max(y, 0) : max(y + height, 0), max(x, 0) : max(x + width, 0)]
+    window[max(-y, 0) :, max(-x, 0) :][: len(part), : part.shape[1]] = part
+    return window
 
-    A plain median fails where someone stays for most of the clip, as a walker who approaches the camera does.
-    So each pixel takes the median of the samples in which it is least suspect: outside anything that moves,
-    and not of a walker's colour. What shows a walker in every sample is painted in from its surroundings.
+
+def warp(image: np.ndarray, pose: np.ndarray | None, onto: np.ndarray) -> np.ndarray:
+    if pose is None:
+        return image
+    return cv2.warpPerspective(image, pose, onto.shape[1::-1], onto.copy(), borderMode=cv2.BORDER_TRANSPARENT)
+
+
+def enlarged(pose: np.ndarray, thumbnail: np.ndarray, pixels: np.ndarray) -> np.ndarray:
+    """The same movement in the pixels of the whole frame."""
+    y, x = np.divide(pixels.shape[:2], thumbnail.shape[:2])
+    scale = np.array([[x, 0, (x - 1) / 2], [0, y, (y - 1) / 2], [0, 0, 1]])
+    return scale @ pose @ np.linalg.inv(scale)
+
+
+def light_change(before: np.ndarray, after: np.ndarray) -> np.ndarray | None:
+    """The gain and offset of each channel that light `before` like `after`, as a matrix for `cv2.transform`.
+
+    It is a line through the median change of the darker and of the brighter points, which people barely
+    move. None if the change is under one level.
     """
-    samples = [relit(sample, samples[0]) for sample in samples]
-    left_out, hidden = _find_walkers([shrink(sample, _THUMBNAIL_PIXELS) for sample in samples])
-    size = samples[0].shape[1::-1]
-    hidden, *left_out = (
-        cv2.resize(mask, size, interpolation=cv2.INTER_NEAREST) for mask in (hidden, *left_out)
+    old, new = (
+        cv2.resize(image, (_GRID, _GRID)).reshape(-1, 3).T.astype(np.float32) for image in (before, after)
     )
-    backdrop = _median(samples, left_out)
-    noise = _median([contrast(sample, backdrop) for sample in samples], left_out)
+    halves = np.stack([old, new - old])[:, :, old.sum(0).argsort()].reshape(2, 3, 2, -1)
+    (dark, bright), (dark_change, bright_change) = np.sort(halves)[..., _GRID**2 // 4].swapaxes(1, 2)
+    if max(np.abs(dark_change).max(), np.abs(bright_change).max()) < 1.5:
+        return None
+    level, change, spread = (dark + bright) / 2, (dark_change + bright_change) / 2, bright - dark
+    # A scene of one brightness can't tell gain from offset, and exposure is a gain.
+    slope = np.where(spread > 32, (bright_change - dark_change) / np.maximum(spread, 1), change / (level + 1))
+    if (slope < -0.7).any():  # a fade or a covered lens, which would wipe the picture out
+        return None
+    return np.column_stack([np.diag(1 + slope), change - slope * level])
+
+
+def relit(pixels: np.ndarray, light: np.ndarray | None) -> np.ndarray:
+    return pixels if light is None else cv2.transform(pixels, light)
+
+
+def median(images: Sequence[np.ndarray], free: Sequence[np.ndarray]) -> np.ndarray:
+    """Each pixel's median over the images in which it is free. The rest is painted in from around it."""
+    # Black and white by turns take the place of what isn't free, which leaves the middle where it is.
+    filler, rows = np.zeros_like(images[0]), []
+    for image, mask in zip(images, free, strict=True):
+        rows.append(cv2.copyTo(image, mask, filler.copy()))
+        cv2.bitwise_not(filler, filler, ~mask)
+    if len(rows) % 2 == 0:
+        rows.append(filler)
+    for end in range(len(rows) - 1, len(rows) // 2 - 1, -1):  # half a bubble sort, on whole images
+        for i in range(end):
+            rows[i], rows[i + 1] = cv2.min(rows[i], rows[i + 1]), cv2.max(rows[i], rows[i + 1])
+    middle = rows[len(rows) // 2]
+    hidden = (np.count_nonzero(free, 0) < MIN_SEEN * len(free)).view(np.uint8)
     if hidden.any():
-        x, y, width, height = cv2.boundingRect(cv2.dilate(hidden, square(9)))
-        window = np.s_[y : y + height, x : x + width]
-        backdrop[window] = cv2.inpaint(backdrop[window], hidden[window], 3, cv2.INPAINT_TELEA)
-        noise[hidden > 0] = np.median(noise[::8, ::8])
-    return backdrop, noise
-
-
-def _median(images: Sequence[np.ndarray], left_out: Sequence[np.ndarray]) -> np.ndarray:
-    """Finds each pixel's median a bit at a time, which is many times faster than sorting."""
-    rank = (sum((mask == 0).view(np.uint8) for mask in left_out) - np.uint8(1)) // 2
-    channels = []
-    for planes in zip(*map(cv2.split, images), strict=True):
-        planes = tuple(
-            np.maximum(plane, mask, out=plane) for plane, mask in zip(planes, left_out, strict=True)
+        small = thumbnail_of(middle)
+        holes = cv2.dilate(cv2.resize(hidden, small.shape[1::-1]), np.ones((3, 3), np.uint8))
+        cv2.copyTo(
+            cv2.resize(cv2.inpaint(small, holes, 3, cv2.INPAINT_TELEA), hidden.shape[::-1]), hidden, middle
         )
-        median, is_below = np.zeros_like(rank), np.empty(rank.shape, bool)
-        for bit in np.array([128, 64, 32, 16, 8, 4, 2, 1], np.uint8):
-            trial, below = median + bit, np.zeros_like(median)
-            for plane in planes:
-                below += np.less(plane, trial, out=is_below).view(np.uint8)
-            median += (below <= rank).view(np.uint8) * bit
-        channels.append(median)
-    return cv2.merge(channels)
-
-
-def _find_walkers(samples: Sequence[np.ndarray]) -> tuple[list[np.ndarray], np.ndarray]:
-    """Masks of what to leave out of each sample, and of where no sample shows the scene."""
-    moving = _moving_parts(samples)
-    share = np.count_nonzero(moving, 0) / len(samples)
-    often, nearly_always = _mask(share > 0.5), _mask(share > 0.75)
-    usual = _median(samples, [np.zeros_like(often)] * len(samples))
-    is_foreign, is_stirring, is_passing = _sort_colours(samples, usual, moving, often)
-    bins = _bins(usual)
-    # Colours count only around a ghost in the plain median. Elsewhere a rare one is a road, or a signpost.
-    ghosts = _figures_in(is_passing[bins] & often | is_foreign[bins] & nearly_always, is_stirring[bins])
-    near: np.ndarray = cv2.dilate(ghosts, square(len(ghosts) // 12 | 1))
-    suspicions = []
-    for sample, mask in zip(samples, moving, strict=True):
-        bins = _bins(sample)
-        walker = near & cv2.dilate(is_passing[bins] & often | is_foreign[bins] & nearly_always, square(3))
-        suspicions.append(mask & _MOVING | walker & _WALKER)
-    least = reduce(cv2.min, suspicions)
-    hidden = cv2.morphologyEx(_mask(least >= _WALKER), cv2.MORPH_CLOSE, square(7))
-    hidden = cv2.dilate(hidden, square(5))  # or the walker's blurred rim would be painted inward
-    return [_mask(suspicion > least) for suspicion in suspicions], hidden
-
-
-def _mask(is_set: np.ndarray) -> np.ndarray:
-    return is_set.view(np.uint8) * np.uint8(255)
-
-
-def _sort_colours(
-    samples: Sequence[np.ndarray], usual: np.ndarray, moving: Sequence[np.ndarray], busy: np.ndarray
-) -> tuple[np.ndarray, ...]:
-    """Tables for `_bins`: the colours that are rare around what moves, and which of those stir or travel."""
-    around = cv2.dilate(busy, square(len(busy) // 4 | 1))
-    inside = _colours(samples, [mask & busy for mask in moving])
-    outside = _colours(samples, [~mask & around for mask in moving])
-    passing = _colours(samples, [around & _differs(sample, usual) for sample in samples])
-    is_foreign = inside * outside.sum() > _ODDS * outside * inside.sum()
-    is_stirring = is_foreign & (passing >= _MIN_STIRRING * inside)
-    is_passing = is_foreign & (inside >= _MIN_SHARE * inside.sum()) & (passing >= _MIN_PASSING * inside)
-    if outside[outside < _MIN_SHARE * outside.sum()].sum() > _MAX_MOTLEY * outside.sum():
-        is_foreign = is_passing  # in a scene of many colours, a new one proves nothing
-    return tuple(_mask(table.ravel()) for table in (is_foreign, is_stirring, is_passing))
-
-
-def _bins(pixels: np.ndarray) -> np.ndarray:
-    red, green, blue = (plane.astype(np.uint16) for plane in cv2.split(pixels // (256 // _BINS)))
-    return (red * _BINS + green) * _BINS + blue
-
-
-def _colours(samples: Sequence[np.ndarray], masks: Sequence[np.ndarray]) -> np.ndarray:
-    """How often each colour lies under the masks, spread a little to the colours beside it."""
-    counts: np.ndarray = reduce(
-        np.add,
-        (
-            cv2.calcHist([sample], [0, 1, 2], mask, [_BINS] * 3, [0, 256] * 3)
-            for sample, mask in zip(samples, masks, strict=True)
-        ),
-    )
-    for axis in range(3):
-        counts = 4 * counts + np.roll(counts, 1, axis) + np.roll(counts, -1, axis)
-    return counts
-
-
-def _moving_parts(samples: Sequence[np.ndarray]) -> list[np.ndarray]:
-    """For each sample, the hull of whatever differs from the samples near it."""
-    moved = [np.zeros(sample.shape[:2], np.uint8) for sample in samples]
-    for lag in _LAGS:
-        for index in range(lag, len(samples)):
-            differs = _differs(samples[index - lag], samples[index])
-            moved[index - lag] |= differs
-            moved[index] |= differs
-    return [_hulls(edges) for edges in moved]
-
-
-def _differs(pixels: np.ndarray, others: np.ndarray) -> np.ndarray:
-    step = contrast(pixels, others)
-    return above(step, 2 * MIN_CONTRAST + 3 * float(np.median(step[::8, ::8])))
-
-
-def _hulls(edges: np.ndarray) -> np.ndarray:
-    """Plain clothes show motion only at their edges."""
-    edges = edges & above(cv2.blur(edges, (5, 5)), 45)  # specks aside
-    reach = square(len(edges) // 8 | 1)
-    hulls = cv2.dilate(edges, reach)
-    for contour in cv2.findContours(hulls, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]:
-        cv2.fillConvexPoly(hulls, cv2.convexHull(contour), 255)
-    return cv2.dilate(cv2.erode(hulls, reach), square(5))
-
-
-def _figures_in(mask: np.ndarray, stirring: np.ndarray) -> np.ndarray:
-    """The parts that are upright and stir. The rest is foliage, water or a thing that people pass."""
-    reach = len(mask) // 16 | 1
-    groups = cv2.dilate(cv2.morphologyEx(mask, cv2.MORPH_OPEN, square(5)), square(reach))
-    groups = cv2.morphologyEx(groups, cv2.MORPH_OPEN, np.ones((2 * reach + 1, 1), np.uint8))  # shadows aside
-    figures = np.zeros_like(mask)
-    for contour in cv2.findContours(groups, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]:
-        part = mask & cv2.drawContours(np.zeros_like(mask), [contour], 0, 255, cv2.FILLED)
-        _, _, width, height = cv2.boundingRect(part)
-        if height >= _MIN_UPRIGHTNESS * width and cv2.countNonZero(part & stirring) > 0.3 * cv2.countNonZero(
-            part
-        ):
-            figures |= part
-    return figures
+    return middle

@@ -14,7 +14,6 @@ from gaitfast.imaging.limits import read_file
 from gaitfast.imaging.skips import UnusableFrame
 from gaitfast.video.frames import Frame, list_images, read_frames, shrink
 from gaitfast.video.masks.masker import Masker, People, people_in
-from gaitfast.video.masks.pixels import above
 from gaitfast.video.options import UnusableVideo
 
 logger = logging.getLogger(__name__)
@@ -37,7 +36,7 @@ class SuppliedMasks(Masker):
             raise UnusableVideo(
                 "its masks have another size", "They are {} and its frames {}.".format(*sizes)
             )
-        return people_in(shrink(above(mask, 0) if _is_labels(mask) else light_on_black(mask)))
+        return people_in(shrink(cv2.inRange(mask, 1, 255) if _is_labels(mask) else light_on_black(mask)))
 
     def finish(self) -> None:
         if self._missing == self._frames > 0:
