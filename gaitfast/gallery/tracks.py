@@ -41,7 +41,7 @@ class WalkModel:
 
 def run_for(run: PathLike, gallery: PathLike) -> PathLike:
     """For a gallery of an earlier bundled model, "pretrained" goes on meaning that one."""
-    earlier = bundled.NAMES[:-1] if str(run) == bundled.PRETRAINED else ()
+    earlier = list(bundled.NAMES)[:-1] if str(run) == bundled.PRETRAINED else []
     return next((name for name in earlier if Run(name).digest() == model_of(Path(gallery))), run)
 
 
