@@ -62,7 +62,7 @@ class Recogniser(ABC):
                 features = features if done else described.new_empty(len(rows), described.shape[1])
                 features[[rows[index] for index in batch]] = described
                 done += len(batch)
-                progress("Describing walks", done, len(rows))
+                progress(f"Describing {store.unit}s", done, len(rows))
         return features if len(rows) == len(indices) else features[[rows[index] for index in indices]]
 
     def scores(self, probes: Tensor, gallery: Tensor, sizes: Sequence[int]) -> dict[str, Tensor]:

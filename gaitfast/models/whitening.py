@@ -28,12 +28,12 @@ class LowRankWhitening(nn.Module):
         centred = features - self.mean
         return nn.functional.normalize(centred - centred @ self.directions.T @ self.directions)
 
-    def fit(self, features: Tensor, labels: Tensor) -> None:
+    def fit(self, features: Tensor, labels: Tensor, floor: float = FLOOR) -> None:
         """`features` is [N, D], and `labels` [N] numbers the subjects."""
         within = within_subjects(features.double(), labels)
         _, lengths, directions = torch.linalg.svd(within, full_matrices=False)
         variances = lengths.square() / lengths.square().sum().clamp(min=1e-12)
-        scaled = (directions * (1 - (1 + variances / FLOOR).rsqrt()).sqrt()[:, None])[: len(self.directions)]
+        scaled = (directions * (1 - (1 + variances / floor).rsqrt()).sqrt()[:, None])[: len(self.directions)]
         self.mean.copy_(features.mean(0))
         self.directions.zero_()[: len(scaled)] = scaled
 

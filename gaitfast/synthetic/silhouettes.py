@@ -13,7 +13,7 @@ from gaitfast.synthetic.drawing import draw, project
 from gaitfast.synthetic.figures import pose
 from gaitfast.synthetic.people import Material, Outfit, Walker
 
-NEW_CLOTHES, BAG, NEW_SCENE = 0.1, 0.15, 0.25  # the chances of each, for each of a subject's walks
+BAG, NEW_SCENE = 0.15, 0.25  # the chances of each, for each of a subject's walks
 SUBTRACTED = 0.65  # the share of subjects whose masks come from background subtraction, not a network
 _SHADOW = len(Material)
 
@@ -26,13 +26,19 @@ class _Walk(NamedTuple):
 
 
 def render_silhouettes(
-    rng: np.random.Generator, subjects: int, walks: int, frames: int, frame_step: int = 1
+    rng: np.random.Generator,
+    subjects: int,
+    walks: int,
+    frames: int,
+    frame_step: int = 1,
+    new_clothes: float = 0.1,
 ) -> np.ndarray:
     """uint8 `[subjects, walks, frames, 64, 64]`. Each walk has a camera, a pace and a frame rate of its own.
 
-    The frames are one in every `frame_step` of a video's.
+    The frames are one in every `frame_step` of a video's. `new_clothes` is the chance that a walk isn't in
+    its subject's usual outfit.
     """
-    drawn = [walk for _ in range(subjects) for walk in _walks(rng, walks)]
+    drawn = [walk for _ in range(subjects) for walk in _walks(rng, walks, new_clothes)]
     walkers, outfits, *_ = zip(*drawn, strict=True)
     column = (len(walkers), 1)
     rates = rng.choice([10, 15, 20, 25, 30], column, p=[0.05, 0.05, 0.1, 0.5, 0.3])
@@ -47,7 +53,7 @@ def render_silhouettes(
     return np.stack(clips).reshape(subjects, walks, frames, *SIZE)
 
 
-def _walks(rng: np.random.Generator, count: int) -> list[_Walk]:
+def _walks(rng: np.random.Generator, count: int, new_clothes: float) -> list[_Walk]:
     """One person's walks, mostly in the same clothes and scene. A bag says nothing of who carries it."""
 
     def outfit() -> Outfit:
@@ -59,7 +65,7 @@ def _walks(rng: np.random.Generator, count: int) -> list[_Walk]:
     walker, usual, usual_wall, aspect = Walker.random(rng), outfit(), wall(), rng.uniform(1, 1.1)
     walks = []
     for clothes, carried, moved, pace in rng.random((count, 4)).tolist():
-        worn = outfit() if clothes < NEW_CLOTHES else usual
+        worn = outfit() if clothes < new_clothes else usual
         worn = replace(worn, bag=int(rng.integers(1, 4))) if carried < BAG else worn
         speed = 1 + 0.35 * (2 * pace - 1) ** 3
         behind = wall() if moved < NEW_SCENE else usual_wall

@@ -85,7 +85,7 @@ def train(
         with distributed.together():
             found, store = find_method(method), Store(data)
             start, settings = choose_start(found, store, recipe, settings, init)
-            record, split = plan_run(found, store, load_protocol(protocol), recipe, settings, start)
+            record, split = plan_run(found, store, load_protocol(protocol, store), recipe, settings, start)
             if (validate_every or 0) < 0:
                 raise GaitfastError(f"validate_every must be at least 0, not {validate_every}.")
             validation = Validation(record, split, validate_every) if split.validation else None
@@ -204,8 +204,8 @@ def build_trainer(
 ) -> Trainer:
     ranks = distributed.size()
     logger.info(
-        "Training %s on %d walks of %d subjects%s, on %s.",
-        *(record.method, len(data.training), len(record.subjects)),
+        "Training %s on %d %ss of %d subjects%s, on %s.",
+        *(record.method, len(data.training), data.store.unit, len(record.subjects)),
         f", starting from {record.starts[0].name}" if start else "",
         device if ranks == 1 else f"{ranks} {device.type} ranks",
     )

@@ -1,6 +1,7 @@
 """Trains GaitNet on synthetic people, who are new in every step."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,6 +15,8 @@ from gaitfast.models.virtual import draw_physiques, draw_widths, reshape_bodies
 from gaitfast.synthetic.silhouettes import render_silhouettes
 
 WHITENING_SUBJECTS, WALKS_A_SUBJECT, FRAMES_A_WALK = 256, 6, 24
+NEW_CLOTHES = 0.35  # the share of those walks in other clothes, which is higher than in training
+FLOOR = 0.0015  # so many people show the weaker directions reliably too
 
 
 class GaitNetPretrainer(PairTrainer):
@@ -36,13 +39,16 @@ class GaitNetPretrainer(PairTrainer):
         random, model = self.random(done), self.model.eval()
         device, parts = next(model.parameters()).device, []
         for _ in range(WHITENING_SUBJECTS):
-            walks = torch.from_numpy(self._render(random, 1, WALKS_A_SUBJECT, FRAMES_A_WALK, 1)) / 255
+            walks = (
+                torch.from_numpy(self._render(random, 1, WALKS_A_SUBJECT, FRAMES_A_WALK, 1, NEW_CLOTHES))
+                / 255
+            )
             widths = model.settings.width_jitter * draw_widths(len(walks), int(random.integers(2**63)))
             walks = reshape_bodies(walks.flatten(1, 2), widths).view_as(walks)
             parts.append(model.describe_parts(walks.to(device)))
         labels = torch.arange(WHITENING_SUBJECTS).repeat_interleave(WALKS_A_SUBJECT)
-        self._whiten({name: torch.cat([each[name] for each in parts]) for name in model.parts}, labels)
+        self._whiten({name: torch.cat([each[name] for each in parts]) for name in model.parts}, labels, FLOOR)
 
-    def _render(self, random: np.random.Generator, *sizes: int) -> np.ndarray:
-        walks = central_columns(render_silhouettes(random, *sizes), self.model.settings.columns)
+    def _render(self, random: np.random.Generator, *arguments: Any) -> np.ndarray:
+        walks = central_columns(render_silhouettes(random, *arguments), self.model.settings.columns)
         return np.concatenate(list(walks))[:, :, None]

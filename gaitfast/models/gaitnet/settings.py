@@ -5,6 +5,9 @@ from typing import Annotated, ClassVar, Literal, Self
 from gaitfast.core.schema import Float, Int, NonNegativeFloat, PositiveFloat, between, rule
 from gaitfast.models.settings import Settings, Size, Width
 
+# A few people are learned by heart quickly, so the steps are few and small.
+FINE_TUNING = {"steps": 300, "learning_rate": 3e-4, "identity_loss": "metric", "virtual_subjects": 4096}
+
 
 class GaitNetSettings(Settings):
     ADDED: ClassVar = {
@@ -67,16 +70,8 @@ class GaitNetSettings(Settings):
     whiten: bool = True
 
     def fine_tuning(self) -> dict[str, object]:
-        kept = {
-            name: getattr(self, name) for name in ("clip_frames", "frame_step", "temperature", "lstm_share")
-        }
-        return {
-            **super().fine_tuning(),
-            **kept,
-            "steps": 300,
-            "learning_rate": 5e-4,
-            "identity_loss": "metric",
-        }
+        kept = ("clip_frames", "frame_step", "temperature", "lstm_share")
+        return {**super().fine_tuning(), **{name: getattr(self, name) for name in kept}, **FINE_TUNING}
 
     @classmethod
     def paper(cls) -> Self:

@@ -20,7 +20,7 @@ from gaitfast.models.gaitnet.recogniser import GaitNetRecogniser
 from gaitfast.models.gaitnet.settings import GaitNetSettings
 from gaitfast.models.trainer import Trainer, descend
 from gaitfast.models.virtual import draw_physiques, draw_widths, reshape_bodies
-from gaitfast.models.whitening import LowRankWhitening
+from gaitfast.models.whitening import FLOOR, LowRankWhitening
 from gaitfast.protocols.labels import appearance_of
 
 logger = logging.getLogger(__name__)
@@ -111,9 +111,9 @@ class PairTrainer(Trainer[GaitNet]):
         jitter = draw_widths(settings.batch_size, int(random.integers(2**63)))
         return [*batch, physiques + settings.width_jitter * jitter[distributed.share(len(jitter))]]
 
-    def _whiten(self, parts: dict[str, Tensor], labels: Tensor) -> None:
+    def _whiten(self, parts: dict[str, Tensor], labels: Tensor, floor: float = FLOOR) -> None:
         for name, features in parts.items():
-            cast(LowRankWhitening, self.model.whitenings[name]).fit(features.cpu(), labels)
+            cast(LowRankWhitening, self.model.whitenings[name]).fit(features.cpu(), labels, floor)
         self.model.train()
 
 
