@@ -177,7 +177,7 @@ def _time_preprocessing(video: PathLike, masks: PathLike, device: str) -> float:
 
 def _time_inference(sources: EvaluationInputs) -> float:
     """From the aligned frames of test walks to their gait features."""
-    assert sources.run
+    assert sources.run and sources.store
     store, walks = sources.store, sources.test[:TIMED_WALKS]
     recogniser = load_recogniser(sources.run, sources.device, sources.run.record.settings.precision)
     recogniser.features(store, walks)  # reads the frames from the disk, and compiles any kernels

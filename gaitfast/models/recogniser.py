@@ -31,14 +31,12 @@ class Recogniser(ABC):
     Attributes:
         scores_are_similarities: whether the first of `scores` is `similarity`.
         reads_frames: whether it looks at a walk's frames, and not only at their masks.
-        unseen_look_alike: whether people who didn't train it resemble each other more than those who did.
         example_frames: if `embed` can be traced for export, a length of walk to trace it on. The tracer takes
             a size of 1 for a constant, so no axis in the network may come out as 1.
     """
 
     scores_are_similarities = True
     reads_frames = True
-    unseen_look_alike = False
     example_frames = 0
 
     def __init__(self, device: torch.device, precision: str) -> None:

@@ -42,8 +42,8 @@ class Settings(Schema):
         later = (added for since, added in cls.ADDED.items() if since > version)
         return {name: value for added in later for name, value in added.items()}
 
-    def fine_tuning(self) -> dict[str, object]:
-        """What the default recipe changes when it starts from a run with these settings."""
+    def fine_tuning(self, subjects: int) -> dict[str, object]:
+        """What the default recipe changes to train a run with these settings further, on so many people."""
         return {name: getattr(self, name) for name in self.SHAPE}
 
     def rate_at(self, step: int) -> float:

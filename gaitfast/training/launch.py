@@ -84,8 +84,9 @@ def train(
             settings = {**older, **(settings or {})}
         with distributed.together():
             found, store = find_method(method), Store(data)
-            start, settings = choose_start(found, store, recipe, settings, init)
-            record, split = plan_run(found, store, load_protocol(protocol, store), recipe, settings, start)
+            protocol = load_protocol(protocol, store)
+            start, settings = choose_start(found, store, protocol, recipe, settings, init)
+            record, split = plan_run(found, store, protocol, recipe, settings, start)
             if (validate_every or 0) < 0:
                 raise GaitfastError(f"validate_every must be at least 0, not {validate_every}.")
             validation = Validation(record, split, validate_every) if split.validation else None
@@ -93,7 +94,7 @@ def train(
         with trained_run(
             folder, record, make_trainer, checkpoint_every, device, tensorboard, progress, validation
         ) as done:
-            distributed.on_first(lambda: calibrate_run(done, store, split.validation, split.training, device))
+            distributed.on_first(lambda: calibrate_run(done, store, split.validation, device=device))
     return done
 
 

@@ -9,6 +9,7 @@ from gaitfast.data import Store
 from gaitfast.errors import GaitfastError
 from gaitfast.models.method import Changes, Method
 from gaitfast.models.settings import Recipe, Settings
+from gaitfast.protocols.protocol import Protocol
 from gaitfast.runs import Run
 from gaitfast.runs.bundled import FOLDER, NAMES, PRETRAINED
 from gaitfast.runs.record import describe_differences
@@ -29,7 +30,7 @@ def recorded_init(folder: Path, init: PathLike | None) -> PathLike | None:
 
 
 def choose_start(
-    method: Method, store: Store, recipe: Recipe, changes: Changes, init: PathLike | None
+    method: Method, store: Store, protocol: Protocol, recipe: Recipe, changes: Changes, init: PathLike | None
 ) -> tuple[Run | None, Changes]:
     """The run to start from, and the changes to the recipe that go with it.
 
@@ -45,7 +46,8 @@ def choose_start(
         misfits = [f"the method is {method.name}, not {start.record.method}"]
     else:
         if recipe == "default" and not isinstance(changes, Settings):
-            tuned = {**start.record.settings.fine_tuning(), **(changes or {})}
+            subjects = {store.walks[index].subject for index in protocol.split(store.walks)[0]}
+            tuned = {**start.record.settings.fine_tuning(len(subjects)), **(changes or {})}
         misfits = _misfits(method.suit_store(store, recipe, tuned), store, start)
     if not misfits:
         return start, tuned

@@ -10,8 +10,12 @@ from gaitfast.errors import GaitfastError
 from gaitfast.evaluation import Protocol, load_recogniser
 from gaitfast.runs import Run
 from gaitfast.runs.bundled import FOLDER, NAMES
-from tests.toy import PROTOCOL, contents, toy_run, toy_store
+from tests.toy import PROTOCOL, contents, draw, toy_run, toy_store, toy_walks
 
+# Add a line for a new version, and never change one: the file's digest, and the cosines of three toy walks.
+RELEASED = {
+    "pretrained-1": ("c484ee9644279c26e0d53e379240bf5e", [0.4485, 0.6438, 0.385]),
+}
 EVERYONE = Protocol(
     name="everyone",
     train=2,
@@ -34,6 +38,14 @@ def test_the_word_pretrained_names_the_newest_and_all_fit_the_package():
     assert sorted(NAMES) == sorted(folder.name for folder in FOLDER.iterdir())
     assert sum(file.stat().st_size for file in FOLDER.rglob("*")) < 9e6
     assert not any(Run(name).record.subjects or Run(name).record.starts for name in NAMES)
+
+
+@pytest.mark.parametrize("name", sorted({*NAMES, *RELEASED}))
+def test_a_released_model_keeps_its_bytes_and_its_features(name):
+    digest, cosines = RELEASED[name]
+    assert Run(name).digest().startswith(digest)
+    features = gaitfast.load(name)([draw(walk, 1).frames for walk in toy_walks([1, 2, 3], "a", ["000"])])
+    assert (features @ features.T)[[0, 0, 1], [1, 2, 2]].tolist() == pytest.approx(cosines, abs=1e-3)
 
 
 def test_it_tells_new_people_apart_across_views(walkers):

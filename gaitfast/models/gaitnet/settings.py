@@ -5,9 +5,6 @@ from typing import Annotated, ClassVar, Literal, Self
 from gaitfast.core.schema import Float, Int, NonNegativeFloat, PositiveFloat, between, rule
 from gaitfast.models.settings import Settings, Size, Width
 
-# A few people are learned by heart quickly, so the steps are few and small.
-FINE_TUNING = {"steps": 300, "learning_rate": 3e-4, "identity_loss": "metric", "virtual_subjects": 4096}
-
 
 class GaitNetSettings(Settings):
     ADDED: ClassVar = {
@@ -36,6 +33,7 @@ class GaitNetSettings(Settings):
         "appearance_size": 256,
         "pose_size": 64,
         "lstm_layers": 2,
+        "lstm_share": 0.15,
         "virtual_subjects": 0,
         "validation_share": 0.0,
         "identity_loss": "metric",
@@ -69,9 +67,17 @@ class GaitNetSettings(Settings):
     colour_path: bool = True
     whiten: bool = True
 
-    def fine_tuning(self) -> dict[str, object]:
+    def fine_tuning(self, subjects: int) -> dict[str, object]:
         kept = ("clip_frames", "frame_step", "temperature", "lstm_share")
-        return {**super().fine_tuning(), **{name: getattr(self, name) for name in kept}, **FINE_TUNING}
+        return {
+            **super().fine_tuning(subjects),
+            **{name: getattr(self, name) for name in kept},
+            # A few people are soon learned by heart, so the fewer there are, the less the weights may move.
+            "steps": min(max(30 * subjects, 300), 1000),
+            "learning_rate": min(max(15 * subjects, 100), 1000) / 1e6,
+            "identity_loss": "metric",
+            "virtual_subjects": 4096,
+        }
 
     @classmethod
     def paper(cls) -> Self:
