@@ -31,10 +31,24 @@ class LowRankWhitening(nn.Module):
     def fit(self, features: Tensor, labels: Tensor, floor: float = FLOOR) -> None:
         """`features` is [N, D], and `labels` [N] numbers the subjects."""
         within = within_subjects(features.double(), labels)
-        _, lengths, directions = torch.linalg.svd(within, full_matrices=False)
-        variances = lengths.square() / lengths.square().sum().clamp(min=1e-12)
-        scaled = (directions * (1 - (1 + variances / floor).rsqrt()).sqrt()[:, None])[: len(self.directions)]
         self.mean.copy_(features.mean(0))
+        self._shrink(within / (floor * within.square().sum().clamp(min=1e-12)).sqrt())
+
+    def add(self, other: "LowRankWhitening", share: float) -> None:
+        """Adds this share of the covariance that the other was fitted on, and moves as far to its mean."""
+        self.mean.lerp_(other.mean, share)
+        self._shrink(torch.cat([self._deviations(), share**0.5 * other._deviations()]))
+
+    def _deviations(self) -> Tensor:
+        """The inverse of `_shrink`."""
+        directions = self.directions.cpu().double()
+        kept = 1 - directions.square().sum(1, keepdim=True)
+        return nn.functional.normalize(directions) * (kept**-2 - 1).sqrt()
+
+    def _shrink(self, deviations: Tensor) -> None:
+        """From rows whose products sum to the covariance, in units of the floor."""
+        _, lengths, directions = torch.linalg.svd(deviations, full_matrices=False)
+        scaled = (directions * (1 - (1 + lengths.square()).rsqrt()).sqrt()[:, None])[: len(self.directions)]
         self.directions.zero_()[: len(scaled)] = scaled
 
 

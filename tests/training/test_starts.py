@@ -9,6 +9,7 @@ import torch
 from gaitfast.errors import GaitfastError
 from gaitfast.evaluation import evaluate
 from gaitfast.imaging.align import preprocessing
+from gaitfast.models.whitening import FLOOR, LowRankWhitening, within_subjects
 from gaitfast.runs import Run, bundled
 from gaitfast.runs.leaks import found_by_content
 from gaitfast.training import train
@@ -84,6 +85,29 @@ def test_another_run_gives_its_shape_and_its_weights(store, first, tmp_path):
     assert names(begin(store, second.path, init=moved)) == ["first"]
     with pytest.raises(GaitfastError, match="mvgsr can't start from another run"):
         toy_run("mvgsr", store, tmp_path / "mvgsr", init=first)
+
+
+def test_the_starts_whitening_is_kept_through_a_longer_run(store, first, tmp_path):
+    def mean(run):
+        return run.load_model().whitenings["rows"].mean
+
+    own, kept = ({"whiten": True, "kept_whitening": share} for share in (0, 0.25))
+    fitted = mean(begin(store, tmp_path / "own", own | {"steps": 2}, init=first))
+    begin(store, tmp_path / "kept", kept, init=first)
+    longer = begin(store, tmp_path / "kept", kept | {"steps": 2}, init=first)
+    torch.testing.assert_close(mean(longer), fitted.lerp(mean(first), 0.25))
+
+
+def test_adding_a_whitening_is_fitting_on_both_covariances():
+    features = torch.randn(2, 12, 9, generator=torch.Generator().manual_seed(0))
+    labels = torch.arange(12) // 3
+    features /= within_subjects(features, labels).norm(dim=(1, 2), keepdim=True)
+    one, other, both = (LowRankWhitening(9) for _ in range(3))
+    one.fit(features[0], labels)
+    other.fit(features[1], labels)
+    one.add(other, 1)
+    both.fit(features.flatten(0, 1), torch.arange(24) // 3, FLOOR / 2)
+    torch.testing.assert_close(*(each.directions.T @ each.directions for each in (one, both)))
 
 
 def test_those_who_trained_the_start_are_neither_tested_nor_held_out(store, first, tmp_path):

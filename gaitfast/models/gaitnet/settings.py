@@ -18,6 +18,7 @@ class GaitNetSettings(Settings):
             "whiten": False,
         },
         3: {"pair_by": "condition"},
+        4: {"kept_whitening": 0.0},
     }
     SHAPE: ClassVar = (
         "width",
@@ -66,6 +67,7 @@ class GaitNetSettings(Settings):
     lstm_share: Annotated[Float, rule("above 0 and below 1", lambda share: 0 < share < 1)] = 0.1
     colour_path: bool = True
     whiten: bool = True
+    kept_whitening: Annotated[Float, between(0, 1)] = 0.0
 
     def fine_tuning(self, subjects: int) -> dict[str, object]:
         kept = ("clip_frames", "frame_step", "temperature", "lstm_share")
@@ -75,6 +77,7 @@ class GaitNetSettings(Settings):
             # A few people are soon learned by heart, so the fewer there are, the less the weights may move.
             "steps": min(max(30 * subjects, 300), 1000),
             "learning_rate": min(max(15 * subjects, 100), 1000) / 1e6,
+            "kept_whitening": round(3 / (3 + subjects), 3) if self.whiten else 0.0,
             "identity_loss": "metric",
             "virtual_subjects": 4096,
         }

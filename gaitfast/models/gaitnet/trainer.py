@@ -3,6 +3,7 @@
 import logging
 from collections import defaultdict
 from collections.abc import Sequence
+from copy import deepcopy
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -94,6 +95,8 @@ class PairTrainer(Trainer[GaitNet]):
             )
         super().__init__(model)
         self.fitting_steps = {settings.steps} if settings.whiten else set()
+        if settings.kept_whitening:
+            self.first_whitenings = deepcopy(model.whitenings)  # a fit overwrites the model's
 
     def step(self, step: int, batch: Sequence[Tensor]) -> dict[str, Tensor]:
         return gaitnet_step(self.replica, self.optimizer, Clips(*batch))
@@ -113,7 +116,10 @@ class PairTrainer(Trainer[GaitNet]):
 
     def _whiten(self, parts: dict[str, Tensor], labels: Tensor, floor: float = FLOOR) -> None:
         for name, features in parts.items():
-            cast(LowRankWhitening, self.model.whitenings[name]).fit(features.cpu(), labels, floor)
+            whitening = cast(LowRankWhitening, self.model.whitenings[name])
+            whitening.fit(features.cpu(), labels, floor)
+            if share := self.model.settings.kept_whitening:
+                whitening.add(cast(LowRankWhitening, self.first_whitenings[name]), share)
         self.model.train()
 
 
