@@ -10,23 +10,12 @@ import numpy as np
 import pytest
 import torch
 
-from gaitfast.data import write_synthetic_store
 from gaitfast.gallery.tracks import OpenTracks, WalkModel
-from gaitfast.training import train
 from gaitfast.video import follow_people
 from gaitfast.video.frames import count_frames
 from tests.video.scenes import Walk, backdrop, pictures, write_video
 
 ROUNDS = 3
-
-
-@pytest.fixture(scope="module")
-def model(tmp_path_factory: pytest.TempPathFactory) -> WalkModel:
-    """The default GaitNet for colour. Its speed doesn't depend on how well it is trained."""
-    folder = tmp_path_factory.mktemp("model")
-    write_synthetic_store(folder / "store", subjects=4, views=["090"], frames=30, seed=0)
-    train("gaitnet", folder / "store", folder / "run", protocol="all", settings={"steps": 1}, device="cpu")
-    return WalkModel(folder / "run", "cpu")
 
 
 def phone_clip(path: Path) -> Path:
@@ -49,12 +38,14 @@ def timed(work: Callable[[], int], frames: int) -> str:
 
 
 @pytest.mark.parametrize("name", ["vtest.avi", "phone.mp4"])
-def test_video(name: str, model: WalkModel, tmp_path: Path, capsys: pytest.CaptureFixture[str]) -> None:
+def test_video(name: str, tmp_path: Path, capsys: pytest.CaptureFixture[str]) -> None:
     if name == "vtest.avi" and "GAITFAST_TEST_DATA" not in os.environ:
         pytest.skip("needs GAITFAST_TEST_DATA")
     path = (
         Path(os.environ["GAITFAST_TEST_DATA"], name) if name == "vtest.avi" else phone_clip(tmp_path / name)
     )
+
+    model = WalkModel("pretrained", "cpu")
 
     def crops() -> int:
         return sum(sighting.fault is None for sighting in follow_people(path))

@@ -178,7 +178,6 @@ def calibrate_run(
     run: Run,
     store: Store,
     validation_indices: Sequence[int],
-    training_indices: Sequence[int] = (),
     device: str | torch.device = "auto",
 ) -> None:
     """Gives a finished run its calibration, unless it has one or has no validation subjects."""

@@ -52,6 +52,10 @@ class Frame:
         """`pixels` at the size at which people are looked for: reduced by a whole factor to about 720p."""
         return self.turn(shrink(self.load()))
 
+    @cached_property
+    def brightness(self) -> float:
+        return cv2.mean(cv2.resize(self.working, (16, 16)))[1]
+
 
 def shrink(image: np.ndarray, max_pixels: int = MAX_WORKING_PIXELS) -> np.ndarray:
     """Reduces an image by the least whole factor that leaves at most `max_pixels`."""

@@ -18,6 +18,7 @@ from gaitfast.video.masks.segmenter import bundled_segmenter
 from gaitfast.video.sightings import AT_BORDER, HIDDEN, MERGED, NOT_A_PERSON, Box, RawSighting, overlap
 
 ATTEMPTS = 3  # to fit a window to its person
+WINDOWS_A_THREAD = 3
 MAX_MISFIT = (0.13, 0.07, 0.12)  # of a window, as the segmenter's `places`
 MAX_OVERLAP = 0.55  # of two boxes, from which they hold the same person
 MAX_TOUCH = 0.1  # of the boxes of two people in a mask from elsewhere
@@ -109,9 +110,15 @@ class _Answer(NamedTuple):
 @torch.autocast("cpu", enabled=False)
 def _ask(frames: list[np.ndarray], backgrounds: list[np.ndarray]) -> list[_Answer]:
     """On the CPU, where so small a batch takes less time than its way to a GPU and back."""
-    outputs = bundled_segmenter()(torch.from_numpy(np.array(frames)), torch.from_numpy(np.array(backgrounds)))
-    masks = outputs.masks.sigmoid().mul(255).round().byte().numpy()
-    beliefs = outputs.verdicts.softmax(1).tolist()
+    threads = torch.get_num_threads()
+    # With less work, threads mostly wait for each other, and on a busy machine for many times as long.
+    torch.set_num_threads(min(threads, 1 + len(frames) // WINDOWS_A_THREAD))
+    try:
+        outputs = bundled_segmenter()(*(torch.from_numpy(np.array(each)) for each in (frames, backgrounds)))
+        masks = outputs.masks.sigmoid().mul(255).round().byte().numpy()
+        beliefs = outputs.verdicts.softmax(1).tolist()
+    finally:
+        torch.set_num_threads(threads)
     return [
         _Answer(
             mask,
@@ -148,7 +155,7 @@ def _fitted(window: np.ndarray) -> np.ndarray:
 
 def _look(frame: Frame, pixels: np.ndarray, mask: np.ndarray) -> np.ndarray:
     """Colours are measured against the frame's brightness, so that flicker leaves them alone."""
-    white = 1.6 * (cv2.mean(cv2.resize(frame.working, (16, 16)))[1] + 30)
+    white = 1.6 * (frame.brightness + 30)
     weights = mask.reshape(_BANDS, 1, -1) / np.float32(255)
     areas = weights.sum(2)
     colours = (weights @ pixels.reshape(_BANDS, -1, 3).astype(np.float32))[:, 0] / (white * areas + 1)
