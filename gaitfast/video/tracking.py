@@ -20,7 +20,7 @@ SPEED_SECONDS, LOOK_SECONDS = 0.4, 1.0  # over which each is averaged
 PLACE_ERROR = 0.2
 PLACE_ERROR_A_SECOND = 0.35  # more, for each second without a sighting
 HEIGHT_ERROR = 0.2
-LOOK_ERROR = 0.045  # root mean square of colours from 0 to 1
+LOOK_ERROR = 0.04  # root mean square of colours from 0 to 1
 MAX_COST = 3.5
 MIN_LEAD = 0.8  # by which a track that comes back must beat any other pairing
 MIN_OVERLAP = 0.3  # of a track's box and a sighting, from which its person is in the sighting
@@ -89,7 +89,7 @@ class Tracker:
         """The sighting of each track that is in this frame, and the tracks that have ended."""
         expected = {trail: trail.box_at(time) for trail in self.trails}
         settled = [trail for trail in self.trails if trail.is_settled]
-        near = [expected[trail] for trail in settled if time - trail.last.time <= LOST_SECONDS]
+        near = [expected[trail] for trail in settled if trail.last.time == self._time]
         found = [_shared(raw) if _count_in(raw, near) > 1 else raw for raw in found]
         sightings: dict[Trail, RawSighting] = {}
         for trails, lead in (  # those who were seen whole just now choose first, and new tracks last

@@ -87,8 +87,11 @@ def test_walker_who_is_there_from_the_first_frame(tmp_path, route, person):
         lambda frame, time: cv2.convertScaleAbs(frame, alpha=1 - 0.15 * time),
         lambda frame, time: cv2.convertScaleAbs(frame, alpha=1 + 0.15 * (time > 1), beta=10 * (time > 1)),
         lambda frame, time: cv2.convertScaleAbs(frame, alpha=1 + 0.15 * np.sin(60 * time)),
+        lambda frame, time: np.uint8(
+            frame * (0.9 + 0.1 * np.sin(np.arange(240) / 20 + 60 * time))[:, None, None]
+        ),
     ],
-    ids=["noise", "dusk", "exposure", "flicker"],
+    ids=["noise", "dusk", "exposure", "flicker", "bands"],
 )
 def test_noise_and_light(tmp_path, spoil):
     walk = Walk.of(3)

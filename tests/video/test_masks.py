@@ -83,6 +83,16 @@ def test_pushed_masks(clip, convert):
     assert_as_prepared(early + follower.finish(), prepared)
 
 
+def test_a_bright_walker_in_the_dark_keeps_one_track(clip):
+    follower = PeopleFollower()
+    ragged = [
+        mask * (np.random.default_rng(i).random(mask.shape) > 0.02 * (i % 5))
+        for i, mask in enumerate(clip[1])
+    ]
+    sightings = [s for mask in ragged for s in follower.push(mask, mask=mask)] + follower.finish()
+    assert [(s.track, s.fault) for s in sightings] == [(1, None)] * 40
+
+
 def test_masks_that_dont_fit(tmp_path, clip):
     frames, masks, _ = clip
     video = write_video(tmp_path / "a.mp4", frames[:3])

@@ -75,7 +75,7 @@ class BackgroundModel(Finder):
                 thumbnail if self._empty_scene is None else self._read(self._empty_scene, pixels)
             )
         people = np.multiply(expected, len(thumbnail) / len(pixels))
-        self._scene.see(pixels, thumbnail, self._camera.follow(thumbnail, people))
+        self._scene.see(pixels, thumbnail, self._camera.follow(thumbnail, people), people)
         if not self._searches.admits(frame.time):
             return find_people(frame, self._scene.window, expected)
         changed = self._scene.changes()

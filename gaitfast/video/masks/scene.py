@@ -5,6 +5,7 @@ from typing import Any
 
 import cv2
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gaitfast.imaging.levels import brightest
 from gaitfast.video.frames import shrink
@@ -17,6 +18,7 @@ UPDATE_RATE = 0.3
 MAX_STEP = 24  # levels of a difference that an update heeds, so that a passing thing leaves little trace
 MAX_SHIFT = 0.03  # of the picture, after which the scene is moved to where the camera now looks
 MIN_SEEN = 0.2  # of the samples, in which a pixel of the first scene is free
+MIN_LOCAL_GAIN, MAX_LOCAL_GAIN = 0.03, 0.25  # less is noise, and more is a thing
 _GRID = 32  # points a side at which the light is measured
 
 type Rect = tuple[int, int, int, int]  # x, y, width and height; it may reach beyond the frame
@@ -34,25 +36,31 @@ class Scene:
         self._pose: np.ndarray | None = None  # from the scene's thumbnail to the frame's
         self._noise = np.zeros(self._thumbnail.shape[:2], np.float32)
 
-    def see(self, pixels: np.ndarray, thumbnail: np.ndarray, movement: np.ndarray | None) -> None:
-        """Goes on to the next frame. `movement` is the camera's."""
+    def see(
+        self, pixels: np.ndarray, thumbnail: np.ndarray, movement: np.ndarray | None, people: ArrayLike = ()
+    ) -> None:
+        """Goes on to the next frame. `movement` is the camera's, and `people` are boxes in the thumbnail."""
         self._frame, self._frame_thumbnail = pixels, thumbnail
         if movement is not None:
             self._pose = movement if self._pose is None else movement @ self._pose
-        self._seen = warp(self._thumbnail, self._pose, thumbnail)
-        self._light = light_change(self._seen, thumbnail)
+        seen = warp(self._thumbnail, self._pose, thumbnail)
+        self._light = light_change(seen, thumbnail)
+        self._seen = relit(seen, self._light)
+        self._gains = _local_gains(self._seen, thumbnail, people)
 
     def window(self, rect: Rect) -> np.ndarray:
         """Where the scene isn't known yet, it shows the frame."""
         if self._pose is None:
-            return relit(cut(self._pixels, rect), self._light)
-        shift = np.array([[1, 0, -rect[0]], [0, 1, -rect[1]], [0, 0, 1]])
-        pose = shift @ enlarged(self._pose, self._thumbnail, self._pixels)
-        return relit(warp(self._pixels, pose, cut(self._frame, rect)), self._light)
+            pixels = cut(self._pixels, rect)
+        else:
+            shift = np.array([[1, 0, -rect[0]], [0, 1, -rect[1]], [0, 0, 1]])
+            pose = shift @ enlarged(self._pose, self._thumbnail, self._pixels)
+            pixels = warp(self._pixels, pose, cut(self._frame, rect))
+        return self._locally_lit(relit(pixels, self._light), self._pixels, rect[:2])
 
     def changes(self) -> np.ndarray:
         """255 where the thumbnail differs from the scene by more than it usually does there."""
-        difference = cv2.absdiff(self._frame_thumbnail, relit(self._seen, self._light))
+        difference = cv2.absdiff(self._frame_thumbnail, self._locally_lit(self._seen, self._seen, (0, 0)))
         self._contrast = cv2.blur(brightest(difference), (3, 3))
         limit = cv2.convertScaleAbs(self._noise, alpha=NOISE_FACTOR, beta=MIN_CONTRAST)
         return cv2.compare(self._contrast, limit, cv2.CMP_GT)
@@ -74,6 +82,36 @@ class Scene:
             cv2.addWeighted(pixels, 1 - UPDATE_RATE, near, UPDATE_RATE, 0), free, pixels
         )
         self._thumbnail = thumbnail_of(self._pixels)
+
+    def _locally_lit(self, part: np.ndarray, whole: np.ndarray, origin: tuple[int, int]) -> np.ndarray:
+        if self._gains is None:
+            return part
+        y, x = np.divide(whole.shape[:2], _GRID)
+        place = np.array([[x, 0, x / 2 - origin[0]], [0, y, y / 2 - origin[1]]])
+        gains = cv2.warpAffine(self._gains, place, part.shape[1::-1], borderMode=cv2.BORDER_REPLICATE)
+        return cv2.multiply(part, cv2.merge([gains] * 3), scale=1 / 128)
+
+
+def _local_gains(scene: np.ndarray, frame: np.ndarray, people: ArrayLike) -> np.ndarray | None:
+    """Light that flickers in bands or patches, on a grid where 128 is no change. None if the light is even."""
+    old, new = (
+        cv2.resize(cv2.blur(cv2.extractChannel(image, 1), (3, 3)), (_GRID, _GRID)) + np.float32(16)
+        for image in (scene, frame)
+    )
+    changes = new / old - 1
+    weights = (np.abs(changes) < MAX_LOCAL_GAIN).astype(np.float32)
+    for x1, y1, x2, y2 in (
+        (np.reshape(people, (-1, 4)) * _GRID / np.tile(frame.shape[1::-1], 2)).clip(0).astype(int)
+    ):
+        weights[y1 : y2 + 1, max(x1 - 1, 0) : x2 + 2] = 0
+    if np.count_nonzero(weights * np.abs(changes) > MIN_LOCAL_GAIN) < 0.35 * _GRID**2:
+        return None
+    # A narrow average where there is enough to see, and a wide one across people.
+    sums, counts = (
+        cv2.GaussianBlur(grid, (3, 3), 0) + 0.02 * cv2.GaussianBlur(grid, (15, 3), 0)
+        for grid in (weights * changes, weights)
+    )
+    return cv2.convertScaleAbs(1 + sums / (counts + 1e-4), alpha=128)
 
 
 def _shift(pose: np.ndarray, shape: tuple[int, ...]) -> float:

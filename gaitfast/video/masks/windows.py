@@ -155,11 +155,10 @@ def _fitted(window: np.ndarray) -> np.ndarray:
 
 def _look(frame: Frame, pixels: np.ndarray, mask: np.ndarray) -> np.ndarray:
     """Colours are measured against the frame's brightness, so that flicker leaves them alone."""
-    white = 1.6 * (frame.brightness + 30)
     weights = mask.reshape(_BANDS, 1, -1) / np.float32(255)
     areas = weights.sum(2)
-    colours = (weights @ pixels.reshape(_BANDS, -1, 3).astype(np.float32))[:, 0] / (white * areas + 1)
-    return np.hstack([colours, areas])
+    colours = (weights @ pixels.reshape(_BANDS, -1, 3).astype(np.float32))[:, 0] / (areas + 0.01)
+    return np.hstack([colours / (colours + frame.brightness + 20), areas])
 
 
 def _sighting(
