@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from scipy.spatial.distance import cdist
 from torch import Tensor
 
 from gaitfast.data import AlignedWalk, Store, prepare
@@ -140,6 +141,17 @@ def print_kth(
     print(f"\nKTH, {title}: rank-1 {totals[0] / totals[1]:.1%}", *shares, sep="\n  ")
 
 
+def print_control(store: Store) -> None:
+    """The nearest GEI, on the same crops."""
+    geis, people = (
+        store.geis[:].reshape(len(store.walks), -1),
+        np.array([walk.subject for walk in store.walks]),
+    )
+    is_enrolled = np.array([walk.condition.startswith("d1") for walk in store.walks])
+    nearest = cdist(geis[~is_enrolled], geis[is_enrolled]).argmin(1)
+    print(f"\nKTH, nearest GEI: rank-1 {np.mean(people[is_enrolled][nearest] == people[~is_enrolled]):.1%}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
@@ -160,6 +172,7 @@ def main() -> None:
     )
     print_kth("everyone", scenes, recogniser, calibration, (True, False))
     print_kth("people 07 and up", scenes, recogniser, calibration, (False,))
+    print_control(Store(arguments.stores / "kth"))
     print_rates("Everyone", scenes, recogniser, calibration)
     held_out = {name: scene.only(~scene.is_tuning) for name, scene in scenes.items()}
     print_rates("Without the tuning subjects", held_out, recogniser, calibration)

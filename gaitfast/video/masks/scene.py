@@ -93,7 +93,7 @@ class Scene:
 
 
 def _local_gains(scene: np.ndarray, frame: np.ndarray, people: ArrayLike) -> np.ndarray | None:
-    """Light that flickers in bands or patches, on a grid where 128 is no change. None if the light is even."""
+    """Light that flickers in bands or patches, on a grid where 128 is no change. None for even light."""
     old, new = (
         cv2.resize(cv2.blur(cv2.extractChannel(image, 1), (3, 3)), (_GRID, _GRID)) + np.float32(16)
         for image in (scene, frame)
