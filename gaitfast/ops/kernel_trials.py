@@ -261,7 +261,8 @@ def trial(
 
     `tiles` are those chosen so far, and the trial chooses the rest. With None it chooses none.
     """
-    device, limit = torch.device(device_name), tolerance(precision)
+    device = torch.device(device_name)
+    limit = tolerance(precision if OPS[op].has_products else "float32")
     torch.manual_seed(0)
     with computing_in(precision, device.type):
         try:

@@ -61,6 +61,7 @@ class Verdicts:
         self._answers: dict[tuple[Any, ...], bool] = {}
         self._warned: set[str] = set()
         self._lock = threading.Lock()
+        self._worker = Worker("triton")
         self.read()
 
     def contents(self) -> dict[str, dict[str, Any]]:
@@ -100,7 +101,7 @@ class Verdicts:
     def _try(self, op: str, precision: str, sizes: tuple[int, ...], batch: int) -> bool:
         key = f"{op} {list(sizes)}, batch {batch}, {precision}"
         if key not in self.trials and op not in self.failures:
-            with self._updating(), contextlib.closing(Worker("triton")) as worker:
+            with self._updating(), self._worker.lent() as worker:
                 if key not in self.trials and op not in self.failures:
                     logger.info("Checking and timing the GPU kernel of %s. The result is kept.", key)
                     question = (op, str(self.device), precision, sizes, batch, self.tiles)

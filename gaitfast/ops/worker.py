@@ -12,11 +12,13 @@ import re
 import signal
 import subprocess
 import sys
+import threading
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-_LONGEST_CALL = 300  # seconds
+_LONGEST_CALL, _LINGER = 300, 10  # seconds
 _MARK = "outcome: "  # sets answers apart from whatever else is printed
 _CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGILL, signal.SIGFPE)
 
@@ -66,6 +68,25 @@ class Worker:
     def __init__(self, backend: str | None) -> None:
         self._backend = backend
         self._child: subprocess.Popen[str] | None = None
+        self._lock, self._closer = threading.Lock(), threading.Timer(0, self.close)
+
+    @contextlib.contextmanager
+    def lent(self) -> Iterator["Worker"]:
+        """The process lingers after the block, since checks come in bunches and starting it takes seconds."""
+        with self._lock:
+            self._closer.cancel()
+            try:
+                yield self
+            except BaseException:
+                self.close()
+                raise
+            self._closer = threading.Timer(_LINGER, self._close_if_idle)
+            self._closer.daemon = True
+            self._closer.start()
+
+    def _close_if_idle(self) -> None:
+        with self._lock:
+            self.close()
 
     def call(self, function: str, *arguments: Any) -> Finding:
         """`function` is "module:name". It takes what JSON can hold and returns a Finding."""

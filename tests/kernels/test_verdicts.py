@@ -339,6 +339,17 @@ def test_a_worker_outlives_crashes_hangs_and_ctrl_c(monkeypatch, ctrl_c):
     assert child.returncode == -signal.SIGKILL
 
 
+def test_a_lent_worker_serves_a_bunch_of_checks_and_then_ends(monkeypatch):
+    process, children = Worker(None), []
+    for linger in (60, 0):
+        monkeypatch.setattr(worker, "_LINGER", linger)
+        with process.lent():
+            assert process.call("gaitfast.ops.worker:Finding", 0.5) == Finding(0.5)
+            children.append(process._child)
+    process._closer.join()
+    assert children[0] is children[1] and children[0].poll() is not None
+
+
 def test_reasons_name_no_path(monkeypatch):
     monkeypatch.setenv("HOME", "/users/Ann Lee")
     error = RuntimeError("['/usr/bin/gcc', '/users/Ann Lee/x.c', '-I/opt/ann/include'] at a / b\n and 1/2")
