@@ -98,7 +98,7 @@ def _silhouettes(rng: np.random.Generator, outlines: np.ndarray, walk: _Walk) ->
         masks = cv2.addWeighted(cv2.min(edges, cv2.add(blurred, blurred)), gain, edges, 0, 128 - gain * level)
     else:
         masks = _above(edges, max(level, 128 * rough))
-        masks &= _stands_out(rng, materials, outfit, wall, len(outlines))
+        masks = cv2.bitwise_and(masks, _stands_out(rng, materials, outfit, wall, len(outlines)))
         side = 2 + int(rng.random() < height / 150)
         square = np.ones((side, side), np.uint8)
         masks = cv2.morphologyEx(masks, cv2.MORPH_CLOSE, square)

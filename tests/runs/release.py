@@ -22,7 +22,7 @@ def outputs(run, store):
         return {"features": features, **recogniser.scores(features[:2], features[2:], [4])}
 
 
-def release_run(method, store, path):
+def release_run(method, store, path, **options):
     """A finished run, with a checkpoint from shortly before its end for later releases to resume."""
     checkpoint, earlier = path / "checkpoint.safetensors", path / "earlier"
 
@@ -30,7 +30,7 @@ def release_run(method, store, path):
         if done == total - 2:
             shutil.copy(checkpoint, earlier)
 
-    run = toy_run(method, store, path, {"steps": 60}, checkpoint_every=2, progress=keep_checkpoint)
+    run = toy_run(method, store, path, {"steps": 60}, checkpoint_every=2, progress=keep_checkpoint, **options)
     earlier.replace(checkpoint)
     (path / LOCK_FILE).unlink(missing_ok=True)
     return run
@@ -41,6 +41,8 @@ def release(folder):
     with tempfile.TemporaryDirectory() as scratch:
         store = toy_store(Path(scratch, "data"))
         found = {method: outputs(release_run(method, store, folder / method), store) for method in METHODS}
+        started = release_run("gaitnet", store, folder / "started", init=folder / "gaitnet")
+        found["started"] = outputs(started, store)
     (folder / "expected.json").write_text(json.dumps(found, default=torch.Tensor.tolist) + "\n")
 
 

@@ -55,6 +55,19 @@ def test_a_released_checkpoint_resumes(version, method, store, tmp_path):
     assert list(resumed.history().get("step", [])) == list(range(first, settings.steps + 1))
 
 
+@pytest.mark.parametrize(
+    "folder", sorted(FIXTURES.glob("version-*/started")), ids=lambda path: path.parent.name
+)
+def test_a_released_run_that_started_from_another_resumes_and_gives_its_features(folder, store, tmp_path):
+    released, start = Run(folder), Run(folder.with_name("gaitnet"))
+    assert released.record.starts == start.as_starts()
+    path = unfinished(released, tmp_path / "run")
+    resumed = toy_run("gaitnet", store, path, {"steps": 60}, init=start)
+    expected = torch.tensor(json.loads(folder.with_name("expected.json").read_text())["started"]["features"])
+    for run, tolerance in ((released, 1e-3), (resumed, 1e-2)):
+        torch.testing.assert_close(outputs(run, store)["features"], expected, rtol=0, atol=tolerance)
+
+
 def test_a_released_run_trains_on_and_keeps_its_version(version, store, tmp_path):
     released = Run(version / "gaitnet")
     path, settings = shutil.copytree(released.path, tmp_path / "run"), released.record.settings
