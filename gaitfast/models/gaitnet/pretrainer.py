@@ -39,10 +39,8 @@ class GaitNetPretrainer(PairTrainer):
         random, model = self.random(done), self.model.eval()
         device, parts = next(model.parameters()).device, []
         for _ in range(WHITENING_SUBJECTS):
-            walks = (
-                torch.from_numpy(self._render(random, 1, WALKS_A_SUBJECT, FRAMES_A_WALK, 1, NEW_CLOTHES))
-                / 255
-            )
+            pixels = self._render(random, 1, WALKS_A_SUBJECT, FRAMES_A_WALK, 1, NEW_CLOTHES)
+            walks = torch.from_numpy(pixels) / 255
             widths = model.settings.width_jitter * draw_widths(len(walks), int(random.integers(2**63)))
             walks = reshape_bodies(walks.flatten(1, 2), widths).view_as(walks)
             parts.append(model.describe_parts(walks.to(device)))
