@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
 from numbers import Integral
 from typing import Literal
 
@@ -133,6 +133,14 @@ def _runs_natively(x: Tensor) -> bool:
     )
 
 
+def _least_common_multiple(first: int, second: int) -> int:
+    """torch.compile can't trace Python 3.15's `math.lcm`."""
+    multiple = first
+    while multiple % second:
+        multiple += first
+    return multiple
+
+
 def _pool(x: Tensor, lengths: Tensor | None, over_time: str, strips: int) -> Tensor:
     return _op(x, None if lengths is None else lengths.to(x.device, torch.int64), over_time, strips)[0]
 
@@ -196,7 +204,7 @@ def pool_strips(
         check_range("lengths", lengths, 1, x.shape[2])
         return reference.pool_strips(x, counts, over_time=over_time, over_strips=over_strips, lengths=lengths)
     # The kernel pools the finest level, from which the others follow.
-    finest = math.lcm(*counts) if len(counts) > 1 else counts[0]
+    finest = reduce(_least_common_multiple, counts)
     pooled = _pool(x, lengths, over_time, finest)
     if over_strips != "both" or len(counts) > 1:
         peaks, means = pooled.chunk(2, 1)
