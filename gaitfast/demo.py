@@ -73,7 +73,7 @@ def _film(path: Path, rng: np.random.Generator, walker: Walker, outfit: Outfit) 
         outfit,
         view=90,
         times=times,
-        background=backdrop(rng, (180, 240)),
+        background=backdrop(rng, (180, 240)) // 5,  # darker than any clothes
         feet=np.linspace((190, 160), (50, 160), len(times)),
         height=120,
     )

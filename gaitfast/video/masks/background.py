@@ -22,6 +22,7 @@ from gaitfast.video.sightings import Box, RawSighting
 
 PREVIEW_SECONDS = 4.0
 MAX_SAMPLES = 16  # of the preview
+SURE = 0.8  # the wholeness from which a sample needs no second look
 SEARCH_SECONDS = 0.15  # between searches for newcomers
 UPDATE_SECONDS = 0.3
 MAX_CANDIDATES = 6  # of a search, the largest
@@ -45,26 +46,30 @@ class BackgroundModel(Finder):
         self._camera: Camera | None = None
 
     def preview(self, frames: Iterable[Frame]) -> None:
-        """A median holds whoever lingers. So it is taken anew without what stirs, and then without people."""
+        """A median holds whoever lingers, so it is taken anew without the people.
+
+        They are looked for against the plain median, and then against one that leaves out all that stirs.
+        """
         images, covered = _samples(frame.working for frame in frames)
-        changes = [cv2.medianBlur(seen.changes(), 3) for seen in _showing(median(images, covered), images)]
-        calm = [
-            mask & _calm(np.max(changes[max(i - 1, 0) : i + 2], 0), mask) for i, mask in enumerate(covered)
-        ]
-        rough, people = median(images, calm), [list[RawSighting]() for _ in images]
-        for step in (1, -1):  # each sample's people say where to look in the next
-            boxes: list[Box] = []
-            for image, found, scene in zip(
-                images[::step], people[::step], _showing(rough, images[::step]), strict=True
-            ):
-                if all(raw.fault for raw in found):
+        plain = median(images, covered)
+        changes = [cv2.medianBlur(seen.changes(), 3) for seen in _showing(plain, images)]
+        stirring = (np.max(changes[max(index - 1, 0) : index + 2], 0) for index in range(len(images)))
+        calm = median(
+            images, [mask & _calm(part, mask) for mask, part in zip(covered, stirring, strict=True)]
+        )
+        people = [list[RawSighting]() for _ in images]
+        for pixels, step in ((plain, 1), (calm, 1), (calm, -1)):
+            boxes: list[Box] = []  # each sample's people say where to look in the next
+            scenes = _showing(pixels, images[::step])
+            for image, found, scene in zip(images[::step], people[::step], scenes, strict=True):
+                if all(raw.wholeness < SURE for raw in found):
                     frame = Frame(0, 0.0, image.shape[:2], image.view)
                     found += find_people(frame, scene.window, boxes + _candidates(scene.changes(), image, []))
                 boxes = [raw.extent for raw in found]
         # A sample in which nobody was found may still hold the people of the nearest other one.
         peopled = [index for index, found in enumerate(people) if found] or [0]
         nearest = (min(peopled, key=lambda other: abs(other - index)) for index in range(len(images)))
-        vacant = (_vacant(people[index], rough, rough) for index in nearest)
+        vacant = (_vacant(people[index], plain, plain) for index in nearest)
         self._scene = Scene(median(images, list(map(np.bitwise_and, covered, vacant))))
 
     def find(self, frame: Frame, expected: Sequence[Box]) -> list[RawSighting]:
