@@ -74,11 +74,13 @@ class Pacer:
         self._interval = interval
         self._last = -math.inf
 
+    def is_due(self, time: float) -> bool:
+        return time - self._last >= self._interval - 1e-6
+
     def admits(self, time: float) -> bool:
-        if time - self._last < self._interval - 1e-6:
-            return False
-        self._last = time
-        return True
+        if is_due := self.is_due(time):
+            self._last = time
+        return is_due
 
 
 def read_frames(source: PathLike, *, frame_rate: float = FRAME_RATE) -> Generator[Frame, None, None]:

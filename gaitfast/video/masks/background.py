@@ -24,6 +24,7 @@ PREVIEW_SECONDS = 4.0
 MAX_SAMPLES = 16  # of the preview
 SURE = 0.8  # the wholeness from which a sample needs no second look
 SEARCH_SECONDS = 0.15  # between searches for newcomers
+CROWD = 3  # people, from whom a search waits for the next update, to save time
 UPDATE_SECONDS = 0.3
 MAX_CANDIDATES = 6  # of a search, the largest
 MARGIN = 0.06  # of a person's height, around them, that the scene doesn't learn from
@@ -81,7 +82,9 @@ class BackgroundModel(Finder):
             )
         people = np.multiply(expected, len(thumbnail) / len(pixels))
         self._scene.see(pixels, thumbnail, self._camera.follow(thumbnail, people), people)
-        if not self._searches.admits(frame.time):
+        if not self._searches.admits(frame.time) or (
+            len(expected) >= CROWD and not self._updates.is_due(frame.time)
+        ):
             return find_people(frame, self._scene.window, expected)
         changed = self._scene.changes()
         self._searched += 1

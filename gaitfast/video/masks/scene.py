@@ -95,7 +95,7 @@ class Scene:
 def _local_gains(scene: np.ndarray, frame: np.ndarray, people: ArrayLike) -> np.ndarray | None:
     """Light that flickers in bands or patches, on a grid where 128 is no change. None for even light."""
     old, new = (
-        cv2.resize(cv2.blur(cv2.extractChannel(image, 1), (3, 3)), (_GRID, _GRID)) + np.float32(16)
+        cv2.resize(cv2.resize(image, (2 * _GRID, 2 * _GRID)), (_GRID, _GRID))[..., 1] + np.float32(16)
         for image in (scene, frame)
     )
     changes = new / old - 1

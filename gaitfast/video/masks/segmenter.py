@@ -5,6 +5,8 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import cv2
+import numpy as np
 import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
@@ -14,6 +16,8 @@ from gaitfast.synthetic.scenes import Verdict
 
 WEIGHTS = Path(__file__).with_name("segmenter-1.safetensors")
 _WIDTHS = (16, 32, 48, 64, 96)
+_LEVELS = np.arange(256, dtype=np.float32) / 128 - 1
+_DAMPING = (np.arange(256, dtype=np.float32) + 25) / 2  # faint changes count nearly as much as stark ones
 
 
 class Outputs(NamedTuple):
@@ -33,11 +37,11 @@ class Segmenter(nn.Module):
         )
 
     def forward(self, frames: Tensor, backgrounds: Tensor) -> Outputs:
-        """Both are uint8 `[N, 96, 64, 3]`."""
-        frames = frames.float()
-        change = frames - backgrounds.float()
-        change /= change.abs().mul_(0.5).add_(12.5)  # faint changes count for nearly as much as stark ones
-        x = torch.cat([frames.div_(128).sub_(1), change], 3).permute(0, 3, 1, 2)
+        """Both are uint8 `[N, 96, 64, 3]`, on the CPU."""
+        now, before = (pictures.flatten(0, 1).numpy() for pictures in (frames, backgrounds))
+        change = cv2.subtract(now, before, dtype=cv2.CV_32F) / cv2.LUT(cv2.absdiff(now, before), _DAMPING)
+        channels = torch.from_numpy(cv2.merge([cv2.LUT(now, _LEVELS), change]))
+        x = channels.unflatten(0, frames.shape[:2]).permute(0, 3, 1, 2)
         skips = []
         conv: Any
         for conv in self.down:

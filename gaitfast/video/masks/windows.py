@@ -18,7 +18,7 @@ from gaitfast.video.masks.segmenter import bundled_segmenter
 from gaitfast.video.sightings import AT_BORDER, HIDDEN, MERGED, NOT_A_PERSON, Box, RawSighting, overlap
 
 ATTEMPTS = 3  # to fit a window to its person
-WINDOWS_A_THREAD = 3
+WINDOWS_A_THREAD = 2
 MAX_MISFIT = (0.13, 0.07, 0.12)  # of a window, as the segmenter's `places`
 MAX_OVERLAP = 0.55  # of two boxes, from which they hold the same person
 MAX_TOUCH = 0.1  # of the boxes of two people in a mask from elsewhere
@@ -115,7 +115,7 @@ def _ask(frames: list[np.ndarray], backgrounds: list[np.ndarray]) -> list[_Answe
     torch.set_num_threads(min(threads, 1 + len(frames) // WINDOWS_A_THREAD))
     try:
         outputs = bundled_segmenter()(*(torch.from_numpy(np.array(each)) for each in (frames, backgrounds)))
-        masks = outputs.masks.sigmoid().mul(255).round().byte().numpy()
+        masks = outputs.masks.sigmoid_().mul_(255).round_().byte().numpy()
         beliefs = outputs.verdicts.softmax(1).tolist()
     finally:
         torch.set_num_threads(threads)
@@ -175,7 +175,8 @@ def _sighting(
     edge = int(SOFT_EDGE * height) + 1
     left, top = max(x - edge, 0), max(y - edge, 0)
     part, origin = np.s_[top : y + height + edge, left : x + width + edge], (rect[0] + left, rect[1] + top)
-    body = _look(frame, _fitted(pixels), answer.mask), origin, mask[part].copy(), pixels[part].copy()
+    look = np.zeros((_BANDS, 4)) if answer.fault else _look(frame, _fitted(pixels), answer.mask)
+    body = look, origin, mask[part].copy(), pixels[part].copy()
     return RawSighting(
         frame.index, frame.time, box, _box_at(answer.place, rect), *body, answer.fault, answer.wholeness
     )
