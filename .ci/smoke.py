@@ -63,11 +63,13 @@ def check_methods(walkers: gaitfast.Store, folder: Path) -> None:
         assert rank1["cross-view"] >= FLOOR, (method, rank1)
 
 
-def check_video(run: Path, folder: Path) -> None:
+def check_bundled_models(walkers: gaitfast.Store, folder: Path) -> None:
+    run, options = "pretrained", ("--protocol", "synthetic", "--json", "--no-report")
+    assert json.loads(command("evaluate", run, walkers.path, *options))["rank1"]["same-view"] >= FLOOR
     for person, name in enumerate(["first", "second"]):
         gaitfast.enroll(run, folder / "people.db", name, film(folder / f"{name}.mp4", person))
-    options = ("--threshold", 0.9, "--json", "--annotate", folder / "named.mp4")
-    [answer] = json.loads(command("identify", run, folder / "people.db", folder / "second.mp4", *options))
+    output = ("--json", "--annotate", folder / "named.mp4")
+    [answer] = json.loads(command("identify", run, folder / "people.db", folder / "second.mp4", *output))
     assert answer["name"] == "second", answer
 
 
@@ -81,7 +83,7 @@ def main(release: str) -> None:
         )
         check_data_set(gaitfast.Store(folder / "walkers"), folder)
         check_methods(gaitfast.Store(folder / "walkers"), folder)
-        check_video(folder / "gaitnet", folder)
+        check_bundled_models(gaitfast.Store(folder / "walkers"), folder)
     print(f"{native.__file__} works with torch {torch.__version__}")
 
 

@@ -46,7 +46,6 @@ class MvgsrRecogniser(Recogniser, ViewGenerator):
     """Features are latents. `views` names the model's generators."""
 
     scores_are_similarities = reads_frames = False
-    unseen_look_alike = True
 
     def __init__(self, model: Mvgsr, views: Sequence[str], precision: str = "float32") -> None:
         super().__init__(model.slopes.device, precision)
