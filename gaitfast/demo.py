@@ -48,7 +48,16 @@ def run_demo(
         )
         for method, own in SETTINGS.items():
             run, settings = Path(folder, method), {**own, "seed": seed, "precision": precision}
-            train(method, data, run, protocol=PROTOCOL, settings=settings, device=device, progress=progress)
+            train(
+                method,
+                data,
+                run,
+                protocol=PROTOCOL,
+                settings=settings,
+                validate_every=0,
+                device=device,
+                progress=progress,
+            )
             evaluations.append(evaluate(run, data, protocol=PROTOCOL, device=device, precision=precision))
     return evaluations
 

@@ -20,7 +20,12 @@ def walkers(tmp_path_factory):
 def test_training_lifts_every_score_far_above_the_untrained_models(method, walkers, tmp_path):
     def cross_view(name, changes):
         run = train(
-            method, walkers, tmp_path / name, protocol="synthetic", settings=demo.SETTINGS[method] | changes
+            method,
+            walkers,
+            tmp_path / name,
+            protocol="synthetic",
+            settings=demo.SETTINGS[method] | changes,
+            validate_every=0,
         )
         result = evaluate(run, walkers, protocol="synthetic")
         return {score: rank1["cross-view"] for score, rank1 in {"own": result.rank1, **result.parts}.items()}

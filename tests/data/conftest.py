@@ -1,28 +1,21 @@
+from pathlib import Path
+
 import cv2
 import numpy as np
 import pytest
 
 from gaitfast.data import Store, prepare
-from gaitfast.data.walkers import Outfit, Walker, render_walk
 from tests.data.trees import WALK, files, pack
 
 
 @pytest.fixture(scope="session")
 def scene():
-    """Twelve colour frames of one walk across a 240×160 scene, and their 0/255 masks."""
-    rng = np.random.default_rng(0)
-    feet = np.stack([np.linspace(150, 90, 12), np.full(12, 145)], 1)
-    pictures = render_walk(
-        Walker.random(rng),
-        Outfit.random(rng),
-        view=90,
-        times=np.arange(12) / 20,
-        background=np.full((160, 240, 3), 90, np.uint8),
-        feet=feet,
-        height=100,
-    )
-    frames, masks = map(np.array, zip(*pictures, strict=True))
-    return frames, np.where(masks > 127, 255, 0).astype(np.uint8)
+    """Twelve colour frames of one synthetic walk across a 240×160 scene, and their 0/255 masks.
+
+    They are a file, so that the tests of reading and alignment don't change with the renderer.
+    """
+    with np.load(Path(__file__).with_name("walk.npz")) as walk:
+        return walk["frames"], walk["masks"]
 
 
 @pytest.fixture
