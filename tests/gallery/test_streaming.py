@@ -59,13 +59,13 @@ def live_tensor_bytes():
     )
 
 
-def test_memory_is_flat_on_a_video_four_times_longer(run, tmp_path):
+def test_memory_is_flat_on_a_video_ten_times_longer(run, tmp_path):
     """One walker who never leaves. NumPy's memory is traced; torch's is counted after the last frame."""
     pytest.importorskip("av")
     size, gallery = (160, 120), tmp_path / "gallery"
     routes = [Walk.of(0), Walk.of(0, view=270, start=(0.15, 0.85), end=(0.85, 0.85))]
     lap = [frame for walk in routes for frame in pictures([walk], np.arange(70) / 25, backdrop(size))]
-    paths = [write_video(tmp_path / f"{laps}.mp4", lap * laps) for laps in (1, 4)]
+    paths = [write_video(tmp_path / f"{laps}.mp4", lap * laps) for laps in (1, 10)]
     enroll(run, gallery, "Ann", paths[0])
 
     def measure(path):

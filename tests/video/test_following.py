@@ -283,7 +283,7 @@ def test_memory_is_flat(tmp_path):
     walks = [Walk.of(1, start=(1.2, 0.85), end=(-0.2, 0.85))]
     lap = list(pictures(walks, np.arange(100) / 25, backdrop((160, 120))))
     peaks = []
-    for laps in (1, 1, 4):  # the first pays for imports
+    for laps in (1, 1, 10):  # the first pays for imports
         path = write_video(tmp_path / "a.mp4", chain(*[lap] * laps))
         tracemalloc.start()
         assert sum(sighting.fault is None for sighting in follow_people(path)) > 40 * laps
