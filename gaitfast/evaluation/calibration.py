@@ -19,6 +19,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gaitfast.core.devices import autocast
 from gaitfast.core.files import PathLike, refuse_existing, refuse_newer, writing
 from gaitfast.core.progress import Progress, silent
 from gaitfast.data import Store
@@ -136,16 +137,16 @@ def load_calibration(run: Run, recogniser: Recogniser) -> Calibration:
     return Calibration(scenes + _synthetic_scenes(run, recogniser))
 
 
+@torch.no_grad()
 def _synthetic_scenes(run: Run, recogniser: Recogniser) -> list[Strangers]:
     """They stand in for footage that the model has never seen, in which everyone looks more alike."""
     rng, scenes = np.random.default_rng(0), []
     for camera in CAMERAS:
-        features = []
-        for frames, masks in render_crowd(rng, CROWD, *camera):
-            stream = recogniser.stream()
-            stream.push(frames if run.record.channels == 3 else masks[:, None], masks)
-            features.append(stream.feature().float())
-        scenes.append(Strangers.among(recogniser, torch.stack(features), np.arange(CROWD)))
+        frames, masks = map(np.stack, zip(*render_crowd(rng, CROWD, *camera), strict=True))
+        walks = frames if run.record.channels == 3 and recogniser.reads_frames else masks[:, :, None]
+        with autocast(recogniser.device, recogniser.precision):
+            features = recogniser.embed(torch.from_numpy(walks).to(recogniser.device) / 255)
+        scenes.append(Strangers.among(recogniser, features.float(), np.arange(CROWD)))
     return scenes
 
 

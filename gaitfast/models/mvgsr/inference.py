@@ -61,17 +61,18 @@ def infer_shared(
 
 
 @torch.no_grad()
-def likeliest_view(model: Mvgsr, image: Tensor, views: Sequence[int], weights: Tensor = WHOLE) -> int:
-    """The view that explains an image [1, C, 64, 64] with the lowest energy (eq. 7)."""
+def likeliest_views(model: Mvgsr, images: Tensor, views: Sequence[int], weights: Tensor = WHOLE) -> list[int]:
+    """For each of the images [B, C, 64, 64], the view that explains it with the lowest energy (eq. 7)."""
     if len(views) == 1:
-        return views[0]
-    image, weights = image.to(model.slopes.device), weights.to(model.slopes.device, torch.float32)
+        return [views[0]] * len(images)
+    images, weights = images.to(model.slopes.device), weights.to(model.slopes.device, torch.float32)
+    observed = Observed(images[None], weights.expand(len(images), -1, -1, -1)[None])
 
-    def energy(view: int) -> float:
-        z = infer_shared(model, Observed(image[None], weights[None]), [view], at_once=1)
-        return model.energy(z, image, view, weights).item()
+    def energies(view: int) -> Tensor:
+        z = infer_shared(model, observed, [view], at_once=min(len(images), CHAINS_AT_ONCE))
+        return model.energy(z, images, view, weights)
 
-    return min(views, key=energy)
+    return [views[best] for best in torch.stack([*map(energies, views)]).argmin(0).tolist()]
 
 
 def _precision(model: Mvgsr, weights: Tensor, views: list[int]) -> Tensor:

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from gaitfast.core.devices import autocast
 from gaitfast.data import Store, Walk
 from gaitfast.errors import GaitfastError
-from gaitfast.models.mvgsr.inference import infer_latents, infer_shared, likeliest_view
+from gaitfast.models.mvgsr.inference import infer_latents, infer_shared, likeliest_views
 from gaitfast.models.mvgsr.network import Mvgsr
 from gaitfast.models.recogniser import FeatureStream, Recogniser
 from gaitfast.models.views import (
@@ -84,10 +84,12 @@ class MvgsrRecogniser(Recogniser, ViewGenerator):
             raise GaitfastError(
                 "MvGSR finds an embedding by iteration, which has no gradient. Detach the walks."
             )
-        views, features = self._candidates(view), []
-        for gei in observe(clips.mean(1), WHOLE.to(clips.device), self.settings).images.split(1):
-            features.append(self.describe_images(gei, self.likeliest_view(gei, views)))
-        return torch.cat(features)
+        geis = observe(clips.mean(1), WHOLE.to(clips.device), self.settings).images
+        views = torch.tensor(likeliest_views(self.model, geis, self._candidates(view)))
+        features = self.model.mean_latent.new_empty(len(geis), self.settings.latent_size)
+        for each in views.unique().tolist():
+            features[views == each] = self.describe_images(geis[views == each], each)
+        return features
 
     def stream(self, view: str | None = None) -> FeatureStream:
         self._candidates(view)
@@ -104,7 +106,7 @@ class MvgsrRecogniser(Recogniser, ViewGenerator):
         return self.model.generate(z, view).cpu().clamp_(-1 if self.settings.faces else 0, 1)
 
     def likeliest_view(self, image: Tensor, views: Sequence[int], weights: Tensor = WHOLE) -> int:
-        return likeliest_view(self.model, image, views, weights)
+        return likeliest_views(self.model, image, views, weights)[0]
 
     def describe_images(self, images: Tensor, view: int) -> Tensor:
         """The features of one view's images [B, C, 64, 64]."""
