@@ -86,7 +86,7 @@ class MvgsrRecogniser(Recogniser, ViewGenerator):
             )
         geis = observe(clips.mean(1), WHOLE.to(clips.device), self.settings).images
         views = torch.tensor(likeliest_views(self.model, geis, self._candidates(view)))
-        features = self.model.mean_latent.new_empty(len(geis), self.settings.latent_size)
+        features = self.model.mean_latent.new_empty(len(geis), self.model.settings.latent_size)
         for each in views.unique().tolist():
             features[views == each] = self.describe_images(geis[views == each], each)
         return features
