@@ -33,10 +33,13 @@ if not torch.cuda.is_available() and importlib.util.find_spec("triton"):
 # Parallel test workers share the cores, and OpenMP's threads spin while they wait for one.
 if workers := os.environ.get("PYTEST_XDIST_WORKER_COUNT"):
     torch.set_num_threads(max(1, torch.get_num_threads() // int(workers)))
+    os.environ["OMP_NUM_THREADS"] = str(torch.get_num_threads())  # for the processes that tests start
 
 
 def pytest_addoption(parser):
-    parser.addoption("--large", action="store_true", help="also run the tests that need 10 GB of memory")
+    parser.addoption(
+        "--large", action="store_true", help="also run the tests that are slow or need 10 GB of memory"
+    )
 
 
 def pytest_runtest_setup(item):
